@@ -1,0 +1,91 @@
+"""The `nbsrc` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from nbsrc.parameters import PRESETS, BadInput, check_all
+from nbsrc.report.catalog import Notebook, catalog, find
+
+
+class Commands(click.Group):
+    """Reports bad input and unusable paths in a line, not a traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (BadInput, OSError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+FOLDER = click.Path(file_okay=False, path_type=Path)
+notebooks_option = click.option(
+    "--notebooks", type=FOLDER, help="A folder of notebooks to use in place of the project's."
+)
+out_option = click.option(
+    "--out", type=FOLDER, default="reports/html", show_default=True, help="Where pages go."
+)
+
+
+def _check_out(notebooks: list[Notebook], out: Path) -> None:
+    for notebook in notebooks:
+        if (out / f"{notebook.name}.ipynb").resolve() == notebook.path.resolve():
+            raise BadInput(f"--out {out} would overwrite {notebook.path}. Choose another folder.")
+
+
+@click.group(cls=Commands)
+@click.version_option(package_name="nbsrc")
+def main() -> None:
+    """Run the notebooks that reproduce Gao & Sener and Collins et al."""
+
+
+@main.command("list")
+@notebooks_option
+def list_notebooks(notebooks: Path | None) -> None:
+    """Show the notebooks, their parameters and defaults."""
+    for notebook in catalog(notebooks):
+        defaults = "  ".join(f"{name}={value!r}" for name, value in notebook.parameters.items())
+        click.echo(f"{click.style(notebook.name, bold=True)}: {notebook.title}\n    {defaults}")
+    click.echo("\nNone stands for the preset's value.")
+
+
+@main.command()
+@click.argument("name")
+@click.option("-p", "given", nargs=2, multiple=True, metavar="NAME VALUE", help="Set a parameter.")
+@click.option("--preset", type=click.Choice(PRESETS), help="The size of the run.  [default: quick]")
+@out_option
+@notebooks_option
+def run(
+    name: str, given: list[tuple[str, str]], preset: str | None, out: Path, notebooks: Path | None
+) -> None:
+    """Run one notebook, by name or path, and write its page."""
+    notebook = find(name, notebooks)
+    _check_out([notebook], out)
+    typed = {key: None if value == "None" else value for key, value in given}
+    parameters = check_all(({"preset": preset} if preset else {}) | typed, notebook.parameters)
+
+    from nbsrc.report.site import run_one
+
+    outcome = run_one(notebook, parameters, out)
+    page = out / f"{notebook.name}.html"
+    if outcome.error:
+        raise click.ClickException(f"{outcome.error}\nThe output so far is in {page}")
+    click.echo(f"Wrote {page}")
+
+
+@main.command()
+@click.option("--preset", type=click.Choice(PRESETS), default="quick", show_default=True)
+@out_option
+@notebooks_option
+def report(preset: str, out: Path, notebooks: Path | None) -> None:
+    """Run every notebook, and write index.html and claims.json."""
+    found = catalog(notebooks)
+    _check_out(found, out)
+
+    from nbsrc.report.site import run_all
+
+    failed = [outcome.notebook.name for outcome in run_all(found, preset, out) if outcome.error]
+    click.echo(f"Wrote {out / 'index.html'}")
+    if failed:
+        raise click.ClickException(f"These notebooks failed: {', '.join(failed)}")

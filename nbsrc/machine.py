@@ -1,0 +1,35 @@
+"""This machine's cores: how many, which kind, and a pool of processes on them."""
+
+import platform
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from functools import cache
+
+import loky
+import torch
+
+# Read by the numerical libraries when a worker process imports them.
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+@cache
+def cores() -> int:
+    """The cores that this process may use, within its container's or job's limits."""
+    return loky.cpu_count()
+
+
+def hardware() -> str:
+    """The processor, in words."""
+    name = torch.cpu.get_capabilities().get("cpu_name") or platform.processor()
+    return f"{name} ({platform.machine()}), {cores()} cores"
+
+
+@contextmanager
+def processes(workers: int) -> Iterator[Executor]:
+    """Worker processes with one compute thread each. None outlives the block, however it ends."""
+    pool = loky.ProcessPoolExecutor(workers, env=ONE_THREAD)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(kill_workers=True)

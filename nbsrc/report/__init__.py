@@ -1,0 +1,1 @@
+"""Runs notebooks under papermill and renders them as offline HTML."""

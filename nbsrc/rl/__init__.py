@@ -1,0 +1,1 @@
+"""Meta-RL as in Gao & Sener, Appendix A. Writes no files and draws nothing."""

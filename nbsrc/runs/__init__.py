@@ -1,0 +1,1 @@
+"""Training runs: presets, folders, checkpoints and resuming."""

@@ -1,0 +1,164 @@
+"""Claims, and the checks on numbers that decide their verdicts."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+Verdict = Literal["agrees", "differs", "undecided", "not_run"]
+
+# The chance that one check on random data fails although its claim is true. A report makes
+# about a hundred such checks, so each must be strict about crying wolf.
+FALSE_ALARM = 1e-4
+STANDARD_ERRORS = 4
+
+
+class Check(NamedTuple):
+    """One comparison, in words and as its outcome."""
+
+    label: str
+    expected: str
+    measured: str
+    passed: bool
+
+
+@dataclass(frozen=True)
+class Claim:
+    """An entry of claims.json. `budget_share` is None where the paper has no budget to share."""
+
+    id: str
+    paper: str
+    section: str
+    statement: str
+    expected: str
+    measured: str
+    budget_share: float | None
+    verdict: Verdict
+    note: str = ""
+
+
+def _numbers(label: str, *values: ArrayLike) -> list[np.ndarray]:
+    """Broadcast the values. A NaN raises, or a bug would pass for a counterexample."""
+    arrays = np.broadcast_arrays(*(np.asarray(value, dtype=float) for value in values))
+    if arrays[0].size == 0 or any(np.isnan(array).any() for array in arrays):
+        raise ValueError(f"The check {label!r} was given NaN or no numbers.")
+    return [array.ravel() for array in arrays]
+
+
+def equal(label: str, measured: ArrayLike, expected: ArrayLike, tolerance: float) -> Check:
+    """All entries agree to within an absolute `tolerance`."""
+    got, wanted = _numbers(label, measured, expected)
+    error = np.abs(got - wanted).max()
+    if got.size == 1:
+        words = f"{wanted[0]:.4g} ± {tolerance:.2g}", f"{got[0]:.4g}"
+    else:
+        words = f"error ≤ {tolerance:.2g}", f"largest error {error:.2g} in {got.size} values"
+    return Check(label, *words, bool(error <= tolerance))
+
+
+def near(label: str, estimate: ArrayLike, expected: ArrayLike, standard_error: ArrayLike) -> Check:
+    """Monte Carlo estimates lie within four standard errors of their exact values."""
+    got, wanted, errors = _numbers(label, estimate, expected, standard_error)
+    distance = (np.abs(got - wanted) / errors).max()
+    return Check(
+        label,
+        f"within {STANDARD_ERRORS} standard errors",
+        f"{'at most ' if got.size > 1 else ''}{distance:.2g} standard errors off",
+        bool(distance <= STANDARD_ERRORS),
+    )
+
+
+def at_most(label: str, actual: ArrayLike, bound: ArrayLike, slack: ArrayLike = 0) -> Check:
+    """actual ≤ bound + slack everywhere, reported as bound ÷ actual where it is tightest.
+
+    `slack` is for rounding, or for a few standard errors where `actual` is an estimate.
+    """
+    got, limit, spare = _numbers(label, actual, bound, slack)
+    positive = got > 0
+    if positive.any():
+        i = np.flatnonzero(positive)[np.argmin(limit[positive] / got[positive])]
+        ratio = f", bound ÷ actual = {limit[i] / got[i]:.3g}"
+    else:
+        i, ratio = np.argmin(limit - got), ""
+    where = f" (the tightest of {got.size:,})" if got.size > 1 else ""
+    passed = bool((got <= limit + spare).all())
+    return Check(label, f"≤ {limit[i]:.4g}", f"{got[i]:.4g}{ratio}{where}", passed)
+
+
+def between(label: str, value: float, low: float = -np.inf, high: float = np.inf) -> Check:
+    """low ≤ value ≤ high."""
+    _numbers(label, value)
+    span = f"{low:.3g} to {high:.3g}"
+    span = f"≤ {high:.3g}" if np.isinf(low) else f"≥ {low:.3g}" if np.isinf(high) else span
+    return Check(label, span, f"{value:.3g}", bool(low <= value <= high))
+
+
+def log_slope(x: ArrayLike, y: ArrayLike) -> float:
+    """The exponent k of the best fit y ∝ x^k."""
+    return float(np.polyfit(np.log(x), np.log(y), 1)[0])
+
+
+def coverage(label: str, failures: int, trials: int, delta: float) -> Check:
+    """A bound fails with probability at most `delta`, up to binomial error."""
+    test = stats.binomtest(int(failures), int(trials), delta, alternative="greater")
+    measured = f"{int(failures):,} of {int(trials):,} fail ({failures / trials:.3g})"
+    return Check(label, f"failure rate ≤ {delta:.3g}", measured, bool(test.pvalue > FALSE_ALARM))
+
+
+def source(id: str) -> tuple[str, str]:
+    """The paper and section in an id: GS-C3-thm3 is Gao & Sener, C.3. An erratum's has none."""
+    paper = "Gao & Sener" if id.startswith("G") else "Collins et al."
+    section = re.match(r"(?:GS|CMS)-([A-Z])(\d?)-", id)
+    return paper, ".".join(filter(None, section.groups())) if section else ""
+
+
+def claim(id: str, statement: str, *checks: Check, section: str = "", note: str = "") -> Claim:
+    """A claim that agrees if every check passes, and differs otherwise.
+
+    An erratum (G1, C6, ...) states and checks the printed form, so a confirmed one differs. It
+    gives its `section`, and says in `note` whether the paper's conclusion survives.
+    """
+    if not checks:
+        raise ValueError(f"The claim {id} needs a check that could fail.")
+    paper, from_id = source(id)
+    return Claim(
+        id,
+        paper,
+        section or from_id,
+        statement,
+        expected="; ".join(f"{c.label}: {c.expected}" for c in checks),
+        measured="; ".join(f"{c.label}: {c.measured}" for c in checks),
+        budget_share=None,
+        verdict="agrees" if all(c.passed for c in checks) else "differs",
+        note=note,
+    )
+
+
+def empirical(
+    id: str,
+    statement: str,
+    expected: str,
+    measured: str,
+    *,
+    holds: bool | None,
+    budget_share: float,
+) -> Claim:
+    """A claim about the paper's full training; `holds` is None where the interval cannot tell.
+
+    A short run never confirms or refutes a claim about the end of a long one.
+    """
+    verdict: Verdict = "agrees" if holds else "differs"
+    note = ""
+    if budget_share < 1:
+        verdict, note = "undecided", "The runs are shorter than the paper's."
+    elif holds is None:
+        verdict, note = "undecided", "The seeds are too few to tell."
+    return Claim(id, *source(id), statement, expected, measured, budget_share, verdict, note)
+
+
+def not_run(id: str, statement: str, expected: str, needs: str) -> Claim:
+    """A claim that this report lacked the data or the compute for. `needs` says which."""
+    return Claim(id, *source(id), statement, expected, needs, 0.0, "not_run")

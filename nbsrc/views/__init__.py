@@ -1,0 +1,1 @@
+"""Figures, tables and widgets, drawn from tidy data frames. Computes no results."""

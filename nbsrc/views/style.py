@@ -1,0 +1,103 @@
+"""One look for every figure and table."""
+
+from typing import Any
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import seaborn as sns
+from IPython.display import display
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from nbsrc.report.html import CAPTION
+
+# Okabe and Ito's colour-blind-safe palette. Joint training is warm and MAML is blue, as in
+# Gao & Sener's figures.
+BLUE, RED, GREEN, ORANGE, PURPLE, SKY, GREY = PALETTE = (
+    "#0072B2",
+    "#D55E00",
+    "#009E73",
+    "#E69F00",
+    "#CC79A7",
+    "#56B4E9",
+    "#666666",
+)
+# Each method's name in prose, colour and line style.
+METHODS = {
+    "joint": ("Joint", RED, "--"),
+    "maml": ("MAML", BLUE, "-"),
+    "tr-joint": ("TR-joint", ORANGE, ":"),
+    "tr-maml": ("TR-MAML", GREEN, "-."),
+    "drs": ("DRS", RED, "--"),
+    "drs-ppo": ("DRS+PPO", RED, "--"),
+    "promp": ("ProMP", BLUE, "-"),
+    "drs-trpo": ("DRS+TRPO", ORANGE, ":"),
+    "trpo-maml": ("TRPO-MAML", SKY, "-."),
+}
+
+
+def use_style() -> None:
+    """Set matplotlib's defaults."""
+    sns.set_theme(
+        style="ticks",
+        palette=PALETTE,
+        font_scale=0.9,
+        rc={
+            "axes.spines.right": False,
+            "axes.spines.top": False,
+            "axes.titlelocation": "left",
+            "figure.constrained_layout.use": True,
+            "figure.dpi": 110,
+            "figure.figsize": (7, 3.6),
+            "legend.frameon": False,
+        },
+    )
+
+
+def method_name(method: str) -> str:
+    """'promp' as prose writes it: 'ProMP'."""
+    return METHODS[method][0]
+
+
+def line(method: str) -> dict[str, Any]:
+    """matplotlib's keywords for a method's curve: `ax.plot(x, y, **line("maml"))`."""
+    return dict(zip(("label", "color", "linestyle"), METHODS[method], strict=True))
+
+
+def name_curves(ax: Axes) -> Axes:
+    """Write each labelled curve's name at its right end. Call it once the axes are complete."""
+    ax.autoscale_view()
+    to_axes = ax.transData + ax.transAxes.inverted()
+    curves = [curve for curve in ax.lines if not str(curve.get_label()).startswith("_")]
+    heights = [to_axes.transform(curve.get_xydata())[-1, 1] for curve in curves]
+    below = -1.0
+    for height, curve in sorted(zip(heights, curves, strict=True), key=lambda pair: pair[0]):
+        below = max(min(max(height, 0.03), 0.97), below + 0.08)  # Names never overlap.
+        name, colour = str(curve.get_label()), curve.get_color()
+        ax.text(1.01, below, name, color=colour, va="center", transform=ax.transAxes)
+    return ax
+
+
+def caption(text: str) -> None:
+    """Show a caption (Markdown) under what came before."""
+    display({"text/markdown": text, CAPTION: {}}, raw=True)
+
+
+def show(figure: Figure | Axes, text: str) -> None:
+    """Show a figure with its caption."""
+    root = figure.get_figure(root=True)
+    display(root)
+    plt.close(root)
+    caption(text)
+
+
+def table(frame: pd.DataFrame, text: str = "", digits: int = 4) -> None:
+    """Show a frame without its index, and a caption. Text in it stays text."""
+
+    def number(value: float) -> str:
+        return f"{value:,.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
+
+    html = frame.to_html(index=False, float_format=number, na_rep="", border=0)
+    display({"text/html": html, "text/plain": frame.to_string(index=False)}, raw=True)
+    if text:
+        caption(text)
