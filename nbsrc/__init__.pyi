@@ -6,3 +6,4 @@ from .runs.run import load as load
 from .runs.training import Diverged as Diverged
 from .runs.training import train as train
 from .study.statistics import prob_better as prob_better
+from .study.sweeps import sweep as sweep

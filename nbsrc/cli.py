@@ -78,14 +78,56 @@ def run(
 @click.option("--preset", type=click.Choice(PRESETS), default="quick", show_default=True)
 @out_option
 @notebooks_option
-def report(preset: str, out: Path, notebooks: Path | None) -> None:
+@click.option(
+    "--results",
+    type=click.Path(exists=True, file_okay=False),
+    help="A folder of your own sweeps' tables, shown in place of the stored ones.",
+)
+def report(preset: str, out: Path, notebooks: Path | None, results: str | None) -> None:
     """Run every notebook, and write index.html and claims.json."""
     found = catalog(notebooks)
     _check_out(found, out)
 
     from nbsrc.report.site import run_all
 
-    failed = [outcome.notebook.name for outcome in run_all(found, preset, out) if outcome.error]
+    outcomes = run_all(found, {"preset": preset} | ({"results": results} if results else {}), out)
+    failed = [outcome.notebook.name for outcome in outcomes if outcome.error]
     click.echo(f"Wrote {out / 'index.html'}")
     if failed:
         raise click.ClickException(f"These notebooks failed: {', '.join(failed)}")
+
+
+@main.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--workers", type=int, help="Local processes.  [default: one for each core]")
+@click.option(
+    "--scheduler", metavar="ADDRESS", help="A Dask scheduler, such as tcp://127.0.0.1:8786."
+)
+@click.option("--out", type=FOLDER, help="Where runs go.  [default: runs]")
+@click.option("--table", type=click.Path(dir_okay=False), help="[default: OUT/FILE's name.csv]")
+@click.option(
+    "--dry-run", is_flag=True, help="Print the jobs, samples and core-hours; run nothing."
+)
+def sweep(file: Path, **options: Any) -> None:
+    """Train and evaluate the grid in a YAML file, and write one table."""
+    from nbsrc.study import sweeps
+
+    table = sweeps.sweep(file, **options)
+    if options["dry_run"]:
+        total = table.sum(numeric_only=True)
+        click.echo(table.to_string(index=False, float_format="{:,.2f}".format))
+        click.echo(
+            f"\n{total.runs:,.0f} runs, {total.jobs:,.0f} jobs, "
+            f"{total.train_samples + total.test_samples:.3g} steps or examples, "
+            f"about {total.core_hours:,.2f} core-hours on this machine."
+        )
+        return
+    click.echo(f"Wrote {table.attrs['path']}")
+    faults = table.query("status != 'finished'")
+    if len(faults):
+        lines = (
+            f"{f.method} on {f.problem}, seed {f.seed}: {f.error}" for f in faults.itertuples()
+        )
+        raise click.ClickException(
+            "\n".join([f"{len(faults)} of its jobs did not finish:", *lines])
+        )

@@ -43,7 +43,8 @@ def start(presets: Mapping[str, Mapping[str, Any]] | None = None, **given: Any) 
     values = defaults | check_all(given, defaults)
     use_style()
     shown = {name: [str(values[name])] for name in given if values[name] is not None}
-    shown.pop("out", None)  # A path on the author's machine does not belong in a shared report.
+    for path in ("out", "results"):  # The author's folders do not belong in a shared report.
+        shown.pop(path, None)
     table(pd.DataFrame(shown))
     return SimpleNamespace(**values)
 

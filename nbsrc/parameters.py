@@ -5,6 +5,7 @@ Imports nothing heavy: parameters are checked before torch or a kernel starts.
 
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -56,13 +57,15 @@ def one_of(*names: str) -> Rule:
 
 FLAG = Rule(bool, "true or false")
 TEXT = Rule(Annotated[str, Field(min_length=1)], "text")
+FOLDER = Rule(Annotated[Path, AfterValidator(str)], "a folder's path")
 ROBOTS = ("HopperRandParams", "Walker2DRandParams", "HalfCheetahRandVel", "Walker2DRandVel")
 
 RULES: dict[str, Rule] = {
     "preset": one_of(*PRESETS),
     "seed": whole(0, 2**32 - 1),
     "seeds": whole(1, 1_000),
-    "out": Rule(Annotated[Path, AfterValidator(str)], "a folder's path"),
+    "out": FOLDER,
+    "results": FOLDER,
     "name": TEXT,
     "workers": whole(1, 1_024),
     "alpha": real(1e6),
@@ -76,6 +79,7 @@ RULES: dict[str, Rule] = {
     "inner_steps": whole(1, 100),
     "second_order": FLAG,
     "queries": whole(1, 10_000),
+    "test_queries": whole(1, 10_000),
     "max_kl": real(100, positive=True),
     "epochs": whole(1, 1_000),
     "kl_penalty": real(1e6),
@@ -114,13 +118,18 @@ def check_name(kind: str, name: object, known: Collection[str]) -> None:
         )
 
 
+@cache
+def _adapter(rule: Rule) -> TypeAdapter[Any]:
+    return TypeAdapter(rule.type)
+
+
 def check(name: str, value: object, default: object = None) -> Any:
     """`value` as the type that `name` has everywhere. Text such as '1e-3' becomes a number."""
     rule = RULES.get(name) or _BY_TYPE.get(type(default))
     if rule is None:
         return value
     try:
-        return TypeAdapter(rule.type).validate_python(value)
+        return _adapter(rule).validate_python(value)
     except ValidationError:
         raise BadInput(f"{name} must be {rule.allowed}, not {value!r}.") from None
 

@@ -1,6 +1,7 @@
 """MAML's inner step, w′ = w − α∇f(w), and gradients through it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -31,6 +32,11 @@ def gradient(value: Tensor, params: Params, *, differentiable: bool = False) -> 
     return dict(zip(params, slopes, strict=True))
 
 
+def moved(params: Params, direction: Params, rate: float) -> Params:
+    """params + rate · direction."""
+    return {name: value.add(direction[name], alpha=rate) for name, value in params.items()}
+
+
 def adapt(
     loss: Callable[[Params], Tensor],
     params: Params,
@@ -49,5 +55,16 @@ def adapt(
     with torch.enable_grad():
         for _ in range(steps):
             slopes = gradient(loss(params), params, differentiable=second_order)
-            params = {name: params[name].sub(slopes[name], alpha=alpha) for name in params}
+            params = moved(params, slopes, -alpha)
     return params
+
+
+def summed(parts: Iterable[Params]) -> Params:
+    """Add dicts of tensors, such as the gradients of groups of tasks, in the order given."""
+    return reduce(lambda total, part: {name: total[name] + part[name] for name in total}, parts)
+
+
+def require_finite(what: str, *values: Tensor) -> None:
+    """Raise FloatingPointError on NaN, or on a size whose square overflows, as Adam's would."""
+    if not torch.cat([value.reshape(-1) for value in values]).square().sum().isfinite():
+        raise FloatingPointError(f"{what} overflowed or became NaN")

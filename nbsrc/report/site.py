@@ -27,7 +27,7 @@ def _write_assets(out: Path) -> None:
     assets = {
         "report.css": (own / "report.css").read_bytes() + code_style.encode(),
         "report.js": (own / "report.js").read_bytes(),
-        "vega.js": vl_convert.javascript_bundle(None, "5.21").encode(),
+        "vega.js": vl_convert.javascript_bundle(vl_version="5.21").encode(),  # type: ignore[call-arg]
         "math.ttf": (files("ziamath") / "fonts" / "STIXTwoMath-Regular.ttf").read_bytes(),
     }
     (out / "assets").mkdir(parents=True, exist_ok=True)
@@ -79,14 +79,20 @@ def run_one(notebook: Notebook, parameters: dict[str, Any], out: Path) -> Outcom
     return outcome
 
 
-def run_all(notebooks: list[Notebook], preset: str, out: Path) -> list[Outcome]:
+def run_all(notebooks: list[Notebook], parameters: dict[str, Any], out: Path) -> list[Outcome]:
     """Run every notebook, a few at a time, and write the report. A failure spares the others."""
     _write_assets(out)
     with processes(min(cores(), len(notebooks), 4)) as pool:
         # Those that train go first, so that no long one starts last.
         by_cost = sorted(notebooks, key=lambda notebook: "out" not in notebook.parameters)
         jobs = {
-            n: pool.submit(execute, n, {"preset": preset} if n.parameters else {}, out, bar=False)
+            n: pool.submit(
+                execute,
+                n,
+                {k: v for k, v in parameters.items() if k in n.parameters},
+                out,
+                bar=False,
+            )
             for n in by_cost
         }
         for job in tqdm(as_completed(jobs.values()), total=len(jobs), unit="notebook"):
@@ -103,7 +109,7 @@ def run_all(notebooks: list[Notebook], preset: str, out: Path) -> list[Outcome]:
             pages=pages,
             statements=[claim for claim in claims if claim not in errata],
             errata=sorted(errata, key=lambda claim: (claim["id"][0] == "C", int(claim["id"][1:]))),
-            preset=preset,
+            preset=parameters["preset"],
             root="",
             navigation=notebooks,
             parts=PARTS,

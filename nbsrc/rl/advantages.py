@@ -1,0 +1,82 @@
+"""From episodes to what a policy gradient needs: advantages over a linear feature baseline."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+from torch.nn.utils.rnn import pad_sequence
+
+from nbsrc.meta.inner import Params
+from nbsrc.rl.policy import distribution
+from nbsrc.rl.sampler import Episodes
+
+DISCOUNT = 0.99
+RIDGE = 1e-5
+
+
+class Batch(NamedTuple):
+    """The steps of a few tasks as [task, step, ...], padded to the longest. All are constants."""
+
+    observations: Tensor
+    actions: Tensor
+    advantages: Tensor
+    counted: Tensor  # 1 for a step, 0 for padding.
+    params: Params  # Of the policy that drew the actions,
+    sampler: Distribution  # and that policy at these observations.
+    log_probs: Tensor
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Each task's average of [task, step] values."""
+        return (values * self.counted).sum(1) / self.counted.sum(1)
+
+
+def returns_to_go(rewards: np.ndarray, ends: np.ndarray) -> np.ndarray:
+    """G_t = r_t + γG_{t+1} along the first axis, with no bootstrap past an episode's end."""
+    returns, later = np.empty(rewards.shape), 0.0
+    for t in reversed(range(len(rewards))):
+        returns[t] = later = rewards[t] + DISCOUNT * later * ~ends[t]
+    return returns
+
+
+def baseline(observations: Tensor, ages: Tensor, returns: Tensor) -> Tensor:
+    """Ridge regression of returns on o, o², τ, τ², τ³ and 1, with τ = age/100, in float64."""
+    o, tau = observations.double().clamp(-10, 10), ages.double()[:, None] / 100
+    features = torch.cat([o, o**2, tau, tau**2, tau**3, torch.ones_like(tau)], dim=1)
+    gram, identity = features.T @ features, torch.eye(features.shape[1])
+    for ridge in (RIDGE * 10**attempt for attempt in range(5)):
+        weights, singular = torch.linalg.solve_ex(gram + ridge * identity, features.T @ returns)
+        if not singular and weights.isfinite().all():
+            return features @ weights
+    raise FloatingPointError("the baseline's fit is not finite")
+
+
+def batches(episodes: Episodes, params: Params, size: int) -> list[Batch]:
+    """A batch for every `size` tasks, which were sampled with `params`.
+
+    A = G − baseline, which is GAE at λ = 1. The baseline's fit and the normalisation of A are
+    per task in all four algorithms; joint training pools the steps only afterwards.
+    """
+    returns, finished = returns_to_go(episodes.rewards, episodes.ends), episodes.finished
+
+    def steps_of(task: int) -> tuple[Tensor, ...]:
+        observations, actions, ages, G = (
+            torch.from_numpy(array[:, task][finished[:, task]])
+            for array in (episodes.observations, episodes.actions, episodes.ages, returns)
+        )
+        A = G - baseline(observations, ages, G)
+        A = ((A - A.mean()) / (A.std(correction=0) + 1e-8)).to(observations)
+        return observations, actions, A, torch.ones_like(A)
+
+    def batch(tasks: slice) -> Batch:
+        columns = zip(*map(steps_of, range(tasks.start, tasks.stop)), strict=True)
+        observations, actions, A, counted = (
+            pad_sequence(list(c), batch_first=True) for c in columns
+        )
+        own = {name: value[tasks] for name, value in params.items()}
+        sampler = distribution(own, observations)
+        return Batch(observations, actions, A, counted, own, sampler, sampler.log_prob(actions))
+
+    M = finished.shape[1]
+    return [batch(slice(start, min(start + size, M))) for start in range(0, M, size)]

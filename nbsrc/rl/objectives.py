@@ -1,0 +1,121 @@
+"""The objectives of all four algorithms (Gao & Sener, A.1). Each is maximised.
+
+With ρ = π/π_sampling at each step, and means over a task's steps:
+
+               inner step on     outer objective
+    DRS+PPO    nothing           mean min(ρA, clip(ρ)A)
+    ProMP      mean ρA           the same after the step, minus η·KL before it
+    DRS+TRPO   nothing           mean ρA, within a KL limit
+    TRPO-MAML  mean A·log π      the same after the step
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution, kl_divergence
+
+from nbsrc.meta.inner import Params, adapt, gradient, per_task, tracked
+from nbsrc.rl.advantages import Batch
+from nbsrc.rl.policy import distribution
+
+CLIP = 0.3
+
+Objective = Callable[[Distribution, Batch], Tensor]
+
+
+def ratio(pi: Distribution, batch: Batch) -> Tensor:
+    """ρ, [task, step]. It is 1 on padding, where an overflow would spoil the masked sum."""
+    return ((pi.log_prob(batch.actions) - batch.log_probs) * batch.counted).exp()
+
+
+def surrogate(pi: Distribution, batch: Batch) -> Tensor:
+    """mean ρA."""
+    return batch.mean(ratio(pi, batch) * batch.advantages)
+
+
+def log_likelihood(pi: Distribution, batch: Batch) -> Tensor:
+    """mean A·log π. At the sampling policy it has the surrogate's gradient, but not its Hessian."""
+    return batch.mean(pi.log_prob(batch.actions) * batch.advantages)
+
+
+def clipped(pi: Distribution, batch: Batch) -> Tensor:
+    """PPO's mean min(ρA, clip(ρ, 0.7, 1.3)A)."""
+    rho, A = ratio(pi, batch), batch.advantages
+    return batch.mean(torch.minimum(rho * A, rho.clamp(1 - CLIP, 1 + CLIP) * A))
+
+
+def divergence(pi: Distribution, batch: Batch) -> Tensor:
+    """mean KL(π_sampling ‖ π)."""
+    return batch.mean(kl_divergence(batch.sampler, pi))
+
+
+def policy_gradient(batch: Batch) -> Params:
+    """Each task's ∇ mean ρA at the policy that sampled it: the direction of its inner step."""
+    theta = tracked(batch.params)
+    return gradient(surrogate(distribution(theta, batch.observations), batch), theta)
+
+
+class InnerStep(NamedTuple):
+    """θ′ = θ + α∇J(θ), where J is an objective on the batch from before the update."""
+
+    objective: Objective
+    batch: Batch
+    alpha: float
+    second_order: bool = True
+
+    def __call__(self, params: Params) -> Params:
+        def loss(theta: Params) -> Tensor:
+            return -self.objective(distribution(theta, self.batch.observations), self.batch)
+
+        return adapt(loss, params, self.alpha, second_order=self.second_order)
+
+
+class Piece(NamedTuple):
+    """A few tasks' part of an iteration. Joint training is the case with no inner step."""
+
+    inner: InnerStep | None
+    batch: Batch  # What the outer objective is measured on.
+    shares: Tensor  # Each task's weight in the outer objective.
+
+    def policy(self, params: Params) -> Distribution:
+        """The policy that is scored, as a function of the shared θ."""
+        theta = per_task(params, len(self.shares))
+        return distribution(self.inner(theta) if self.inner else theta, self.batch.observations)
+
+    def total(self, objective: Objective, pi: Distribution) -> Tensor:
+        """This piece's part of an objective's weighted sum over all tasks."""
+        return self.shares @ objective(pi, self.batch)
+
+    def drift(self, params: Params) -> Tensor:
+        """Its part of ProMP's K: the KL by which θ itself has left the pre-update sampler."""
+        if self.inner is None:
+            return torch.zeros(())
+        before = self.inner.batch
+        pi = distribution(per_task(params, len(self.shares)), before.observations)
+        return self.shares @ divergence(pi, before)
+
+    def curvature(self, params: Params, v: Params) -> Params:
+        """Its part of ∇²KL·v at the sampling θ, exactly.
+
+        KL and its gradient vanish there, so the Hessian is JᵀFJ: F is the Hessian in θ′, and
+        J = ∂θ′/∂θ = I + α∇²J_inner is symmetric, so one backward pass applies either J or Jᵀ.
+        """
+        tasks = len(self.shares)
+        theta = tracked(per_task(params, tasks))
+        adapted = self.inner(theta) if self.inner else theta
+        at = tracked(adapted)
+        kl = self.total(divergence, distribution(at, self.batch.observations))
+        slope = gradient(kl, at, differentiable=True)
+        v = _pull_back(adapted, theta, per_task(v, tasks))
+        v = _pull_back(adapted, theta, _pull_back(slope, at, v))
+        return {name: value.sum(0) for name, value in v.items()}
+
+
+def _pull_back(outputs: Params, inputs: Params, v: Params) -> Params:
+    """vᵀ ∂outputs/∂inputs."""
+    products = torch.autograd.grad(
+        list(outputs.values()), list(inputs.values()), list(v.values()), retain_graph=True
+    )
+    return dict(zip(inputs, products, strict=True))

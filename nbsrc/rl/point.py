@@ -1,0 +1,44 @@
+"""PointNavigation: a point in the plane looks for a hidden goal. Not in the paper, but quick."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from nbsrc.rl.family import Family, Step, finite_array
+
+
+class Points:
+    """Each point starts at the origin, moves by its control, and earns minus its distance."""
+
+    def assign(self, tasks: list[Any], N: int) -> None:
+        self.goals = np.array(tasks)[:, None]
+        self.positions = np.zeros((len(tasks), N, 2))
+
+    def reset(self, which: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        self.positions = np.where(which[..., None], 0.0, self.positions)
+        return self.positions
+
+    def step(self, controls: np.ndarray) -> Step:
+        self.positions = self.positions + controls
+        distance = np.linalg.norm(self.positions - self.goals, axis=-1)
+        return Step(self.positions, -distance, np.zeros(distance.shape, dtype=bool))
+
+
+class PointNavigation(Family):
+    """Goals are uniform on [0, 2] × [−1, 1].
+
+    The square's centre is away from the start, so joint training has something to learn too.
+    """
+
+    observation_size = action_size = 2
+    hidden = 32
+
+    def draw(self, rng: np.random.Generator, count: int, split: str) -> list[Any]:
+        return list(rng.uniform((0, -1), (2, 1), (count, 2)))
+
+    def check_task(self, task: Any) -> np.ndarray:
+        return finite_array(task, (2,), "A task of PointNavigation is a goal (x, y)")
+
+    def simulators(self, workers: int) -> nullcontext[Points]:
+        return nullcontext(Points())

@@ -1,0 +1,195 @@
+"""Gao & Sener's four locomotion families (A.1), on Gymnasium's MuJoCo models.
+
+The rules are functions of positions and velocities with any leading axes, so one robot and a
+batch of them share them. qpos begins with x, the height z and the torso's angle φ.
+"""
+
+import copy
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.resources import files
+from typing import Any
+
+import mujoco
+import numpy as np
+from mujoco.rollout import Rollout
+
+from nbsrc.parameters import BadInput, check_name
+from nbsrc.rl.family import Family, Step, finite_array
+
+# In RandParams each element of these arrays is scaled by base^s, with its own s ~ U(−3, 3).
+BASES = {"body_mass": 1.5, "body_inertia": 1.5, "dof_damping": 1.3, "geom_friction": 1.5}
+
+
+def _always(qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
+    return np.ones(qpos.shape[:-1], dtype=bool)
+
+
+def _walker_upright(qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
+    return (qpos[..., 1] > 0.8) & (qpos[..., 1] < 2) & (abs(qpos[..., 2]) < 1)
+
+
+def _hopper_upright(qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
+    tame = (abs(qpos[..., 2:]) < 100).all(-1) & (abs(qvel) < 100).all(-1)
+    return tame & (qpos[..., 1] > 0.7) & (abs(qpos[..., 2]) < 0.2)
+
+
+@dataclass
+class Robot(Family):
+    """With a `top_speed`, a task is a goal speed up to it. Without, it is a dict of factors."""
+
+    xml: str
+    timestep: float
+    frame_skip: int
+    continues: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    alive_bonus: float
+    top_speed: float | None = None
+    control_cost: float = 1e-3
+    reset_noise: float = 0.005
+    gaussian_reset: bool = False  # Of the velocities; positions are always uniform.
+    velocity_clip: float = 10
+
+    def __post_init__(self) -> None:
+        self.path = files("gymnasium") / "envs" / "mujoco" / "assets" / self.xml
+
+    @cached_property
+    def nominal(self) -> mujoco.MjModel:
+        """The model before any task changes it."""
+        model = mujoco.MjModel.from_xml_path(str(self.path))
+        model.opt.timestep = self.timestep
+        return model
+
+    @property
+    def observation_size(self) -> int:  # type: ignore[override]
+        return self.nominal.nq - 1 + self.nominal.nv
+
+    @property
+    def action_size(self) -> int:  # type: ignore[override]
+        return self.nominal.nu
+
+    def digest(self) -> str:
+        model = hashlib.sha256(self.path.read_bytes()).hexdigest()[:12]
+        return f"mujoco {mujoco.__version__}, {self.xml} {model}"
+
+    def draw(self, rng: np.random.Generator, count: int, split: str) -> list[Any]:
+        if self.top_speed:
+            return rng.uniform(0, self.top_speed, count).tolist()
+        shapes = {name: getattr(self.nominal, name).shape for name in BASES}
+        return [
+            {name: base ** rng.uniform(-3, 3, shapes[name]) for name, base in BASES.items()}
+            for _ in range(count)
+        ]
+
+    def check_task(self, task: Any) -> Any:
+        if self.top_speed:
+            return float(finite_array(task, (), "A task of this robot is a goal speed"))
+        if not isinstance(task, Mapping):
+            raise BadInput(
+                f"A task of this robot is a dict such as {{'body_mass': 2}}, not {task!r}."
+            )
+        for name, factor in task.items():
+            check_name("physical parameter", name, BASES)
+            shape = getattr(self.nominal, name).shape
+            wanted = f"{name} takes a positive factor, or an array {shape} of them"
+            if (finite_array(factor, shape if np.ndim(factor) else (), wanted) <= 0).any():
+                raise BadInput(f"{wanted}, not {factor!r}.")
+        return task
+
+    def apply(self, task: Any, model: mujoco.MjModel, data: mujoco.MjData) -> None:
+        """Give `model` a RandParams task's physics. Overwrites `data`, so reset afterwards."""
+        for name in BASES:
+            getattr(model, name)[:] = getattr(self.nominal, name) * task.get(name, 1)
+        mujoco.mj_setConst(model, data)  # Refreshes subtree masses and constraint weights.
+
+    def start(self, rng: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Positions and velocities for `count` new episodes."""
+        noise, shape = self.reset_noise, (count, self.nominal.nq)
+        qpos = self.nominal.qpos0 + rng.uniform(-noise, noise, shape)
+        if self.gaussian_reset:
+            return qpos, rng.normal(0, noise, shape)
+        return qpos, rng.uniform(-noise, noise, shape)
+
+    def observe(self, qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
+        """Everything but x. The task is never observed."""
+        return np.concatenate(
+            [qpos[..., 1:], qvel.clip(-self.velocity_clip, self.velocity_clip)], -1
+        )
+
+    def reward(self, moved: np.ndarray, control: np.ndarray, goal: Any) -> np.ndarray:
+        """For a step that `moved` along x. The step that ends an episode earns the bonus too."""
+        speed = moved / (self.timestep * self.frame_skip)
+        progress = -abs(speed - goal) if self.top_speed else speed
+        return self.alive_bonus + progress - self.control_cost * (control**2).sum(-1)
+
+    @contextmanager
+    def simulators(self, workers: int) -> Iterator["Herd"]:
+        with Rollout(nthread=workers if workers > 1 else 0) as pool:
+            yield Herd(self, pool, workers)
+
+
+class Herd:
+    """All M × N robots, advanced by one native call on threads, with a model for each task."""
+
+    def __init__(self, robot: Robot, pool: Rollout, workers: int) -> None:
+        self.robot, self.pool = robot, pool
+        self.scratch = [mujoco.MjData(robot.nominal) for _ in range(workers)]
+
+    def assign(self, tasks: list[Any], N: int) -> None:
+        robot, nominal = self.robot, self.robot.nominal
+        if robot.top_speed:
+            self.goals, models = np.array(tasks)[:, None], [nominal] * len(tasks)
+        else:
+            self.goals, models = np.empty(0), [copy.copy(nominal) for _ in tasks]
+            for task, model in zip(tasks, models, strict=True):
+                robot.apply(task, model, self.scratch[0])
+        self.models = [model for model in models for _ in range(N)]
+        self.state = np.zeros((len(tasks), N, 1 + nominal.nq + nominal.nv))  # Time, qpos, qvel.
+        self.qpos, self.qvel = np.split(self.state[..., 1:], [nominal.nq], axis=-1)
+        self.frames = np.empty((len(self.models), robot.frame_skip, self.state.shape[-1]))
+
+    def reset(self, which: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        self.qpos[which], self.qvel[which] = self.robot.start(rng, which.sum())
+        return self.robot.observe(self.qpos, self.qvel)
+
+    def step(self, controls: np.ndarray) -> Step:
+        robot, count, x = self.robot, len(self.models), self.qpos[..., 0].copy()
+        self.pool.rollout(
+            self.models,
+            self.scratch,
+            self.state.reshape(count, -1),
+            controls.reshape(count, 1, -1).repeat(robot.frame_skip, axis=1),
+            nstep=robot.frame_skip,
+            state=self.frames,
+            skip_checks=True,  # They would walk the whole list of models at every step.
+        )
+        self.state[:] = self.frames[:, -1].reshape(self.state.shape)
+        return Step(
+            robot.observe(self.qpos, self.qvel),
+            robot.reward(self.qpos[..., 0] - x, controls, self.goals),
+            ~robot.continues(self.qpos, self.qvel),
+        )
+
+
+# walker2d.xml keeps the unequal foot frictions that the authors had; walker2d_v5.xml does not.
+ROBOTS = {
+    "HopperRandParams": Robot("hopper.xml", 0.004, 4, _hopper_upright, alive_bonus=1),
+    "Walker2DRandParams": Robot("walker2d.xml", 0.004, 4, _walker_upright, alive_bonus=1),
+    "HalfCheetahRandVel": Robot(
+        "half_cheetah.xml",
+        0.01,
+        5,
+        _always,
+        alive_bonus=0,
+        top_speed=3,
+        control_cost=0.05,
+        reset_noise=0.1,
+        gaussian_reset=True,
+        velocity_clip=np.inf,
+    ),
+    "Walker2DRandVel": Robot(
+        "walker2d.xml", 0.002, 8, _walker_upright, alive_bonus=15, top_speed=10
+    ),
+}

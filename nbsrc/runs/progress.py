@@ -1,0 +1,41 @@
+"""Progress bars, and the estimate that long work prints as it starts."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tqdm.auto import tqdm
+
+Report = Callable[[int, int], None]
+"""Called with the units done and their total. It may raise to stop the work."""
+
+LONG = 600  # Seconds.
+
+
+def duration(seconds: float) -> str:
+    """A length of time, roughly."""
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.1f} h"
+
+
+@contextmanager
+def reporter(progress: bool | Report, title: str, start: int = 0) -> Iterator[Report]:
+    """A bar if `progress` is true, silence if it is false, or else the caller's own function."""
+    if callable(progress) or not progress:
+        yield progress or (lambda done, total: None)
+        return
+    began, estimated = time.monotonic(), False
+    with tqdm(desc=title, initial=start, leave=False, delay=1) as bar:
+
+        def report(done: int, total: int) -> None:
+            nonlocal estimated
+            bar.total = total
+            bar.update(done - bar.n)
+            if not estimated and (elapsed := time.monotonic() - began) > 3:
+                estimated, left = True, elapsed / (done - start) * (total - done)
+                if left > LONG:
+                    tqdm.write(f"{title} will take about {duration(left)}.", sys.stderr)
+
+        yield report

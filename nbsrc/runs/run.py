@@ -1,0 +1,157 @@
+"""A stored run: its tables, its parameters, and what can be done with them."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from nbsrc.machine import cores
+from nbsrc.meta.inner import Params
+from nbsrc.parameters import BadInput, check, check_all
+from nbsrc.runs.folder import Folder, checkpoint_name
+from nbsrc.runs.progress import Report, reporter
+from nbsrc.runs.recipe import PROBLEMS, Learner, assemble
+
+
+class Run:
+    """A run as it stood when it was opened. Nothing here writes to its folder."""
+
+    def __init__(self, path: Path, model: nn.Module | None = None) -> None:
+        self.path, self._folder, self._model = path, Folder(path), model
+        self.record = self._folder.record()
+        self.problem: str = self.record["problem"]
+        self.method: str = self.record["method"]
+        self.seed: int = self.record["seed"]
+        self.settings: dict[str, Any] = self.record["settings"]
+        self._state = self._folder.load("state")
+        self.status: str = self._state["status"]  # finished, unfinished or diverged
+        self.seconds: float = self._state["seconds"]
+        self.checkpoints: list[int] = self._state["checkpoints"]
+        self.parameters: Params = self._state["learner"]["parameters"]
+
+    def __repr__(self) -> str:
+        return f"<Run {self.path.name}: {self.status} at iteration {self._state['iteration']}>"
+
+    @cached_property
+    def history(self) -> pd.DataFrame:
+        """A row for each iteration: iteration, samples, before, after, then diagnostics."""
+        length = self._state["lengths"]["history"]
+        return self._folder.table("history", length, ["iteration", "samples", "before", "after"])
+
+    @cached_property
+    def weight_history(self) -> pd.DataFrame:
+        """The task weights at each checkpoint: iteration, task, weight."""
+        names, frames = self._state["task_names"], []
+        for iteration in self.checkpoints if names else []:
+            weights = self._folder.load(checkpoint_name(iteration))["task_weights"].numpy()
+            frames.append(pd.DataFrame({"iteration": iteration, "task": names, "weight": weights}))
+        empty = pd.DataFrame(columns=["iteration", "task", "weight"])
+        return pd.concat(frames or [empty], ignore_index=True)
+
+    @property
+    def task_weights(self) -> pd.Series | None:
+        """The latest p by task, or None where tasks are drawn afresh from a continuum."""
+        if not (names := self._state["task_names"]):
+            return None
+        weights = self._state["learner"]["task_weights"].numpy()
+        return pd.Series(weights, pd.Index(names, name="task"), name="weight")
+
+    @cached_property
+    def learner(self) -> Learner:
+        """The problem and method that made this run, rebuilt from its record."""
+        if (self.record["model"] is None) != (self._model is None):
+            needs = (
+                "your own model: pass it to load as model="
+                if self._model is None
+                else "the built-in model: pass no model="
+            )
+            raise BadInput(f"This run trained {needs}.")
+        recipe = assemble(self.problem, self.method, self.seed, self.settings)
+        learner = recipe.learner(self._model)
+        shapes = [
+            {k: tuple(v.shape) for k, v in p.items()}
+            for p in (learner.state["parameters"], self.parameters)
+        ]
+        if shapes[0] != shapes[1]:
+            raise BadInput(f"model has the tensors {shapes[0]}, but this run trained {shapes[1]}.")
+        return learner
+
+    def _at(self, checkpoint: int | None) -> Params:
+        if checkpoint is None:
+            return self.parameters
+        if isinstance(checkpoint, bool) or checkpoint not in self.checkpoints:
+            raise BadInput(
+                f"checkpoint must be one of the iterations {self.checkpoints}, not {checkpoint!r}."
+            )
+        return self._folder.load(checkpoint_name(int(checkpoint)))["parameters"]
+
+    def _adaptation(self, updates: int | None, alpha: float | None) -> dict[str, Any]:
+        trained = {"updates": self.settings.get("inner_steps", 1), "alpha": self.settings["alpha"]}
+        return trained | check_all({"updates": updates, "alpha": alpha}, trained)
+
+    def evaluate(
+        self,
+        split: str = "test",
+        updates: int | None = None,
+        *,
+        tasks: int | Iterable[Any] | None = None,
+        checkpoint: int | None = None,
+        alpha: float | None = None,
+        workers: int | None = None,
+        progress: bool | Report = True,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Score tasks after 0 to `updates` adaptation steps: a row of task, updates, score each.
+
+        `tasks` is a number of tasks or a list of them. `checkpoint` is one of `self.checkpoints`;
+        0 is the untrained start. `updates` and `alpha` default to the run's own. Options are
+        `optimizer="adam"` in RL, and `episodes` for each task in supervised problems. Runs with
+        one seed meet the same tasks.
+        """
+        options = check_all(options, dict.fromkeys(PROBLEMS[self.problem].options))
+        if isinstance(tasks, Iterable) and not isinstance(tasks, str):
+            if not (tasks := list(tasks)):
+                raise BadInput(
+                    "tasks must be a number of tasks or a list of them, not an empty list."
+                )
+        elif tasks is not None:
+            tasks = check("tasks", tasks)
+        options |= {"split": check("split", split), "tasks": tasks} | self._adaptation(
+            updates, alpha
+        )
+        params = self._at(checkpoint)
+        with (
+            self.learner.working(worker_count(workers)),
+            reporter(progress, "Evaluating") as report,
+        ):
+            scores = self.learner.evaluate(params, report, **options)
+        if not np.isfinite(scores["score"]).all():
+            raise FloatingPointError(f"Adapting at alpha={options['alpha']} overflowed. Lower it.")
+        return scores
+
+    def adapt(
+        self,
+        examples_or_task: Any,
+        updates: int | None = None,
+        *,
+        checkpoint: int | None = None,
+        alpha: float | None = None,
+    ) -> Any:
+        """Adapt to one new task. The result has `.predict(x)`, or in RL `.act(observation)`."""
+        params, how = self._at(checkpoint), self._adaptation(updates, alpha)
+        with self.learner.working(1):
+            return self.learner.adapt(params, examples_or_task, **how)
+
+
+def worker_count(workers: int | None) -> int:
+    """The number given, or every core."""
+    return cores() if workers is None else check("workers", workers)
+
+
+def load(path: str | Path, *, model: nn.Module | None = None) -> Run:
+    """Open a stored run, finished or not. One that trained your own model needs it to evaluate."""
+    return Run(Path(path).resolve(), model)

@@ -1,0 +1,225 @@
+"""Joint training, MAML and their task-robust twins on a few-shot problem (Collins et al., J)."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from nbsrc.meta import minimax
+from nbsrc.meta.adam import adam_start, adam_step
+from nbsrc.meta.determinism import generator, threads, torch_seeded
+from nbsrc.meta.inner import Params, adapt, detached, per_task, require_finite
+from nbsrc.meta.methods import Method
+from nbsrc.parameters import BadInput, check_size
+from nbsrc.supervised.network import Network
+from nbsrc.supervised.problem import Examples, Problem
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The presets give the paper's values (J.1, J.2). What a method has no use for is None."""
+
+    iterations: int
+    checkpoints: int
+    M: int  # Episodes in a batch: the paper's C.
+    N: int  # Support examples: the paper's K.
+    queries: int  # Query examples in training: the paper's J.
+    alpha: float  # The inner rate; for joint training, only the rate of fine-tuning.
+    inner_steps: int
+    second_order: bool
+    lr: float
+    eta_p: float  # In Algorithm 1's units.
+    sampling: str
+    episodes: int  # For each task in an evaluation.
+    test_queries: int
+
+    def __post_init__(self) -> None:
+        examples = self.M * (self.N * self.inner_steps + self.queries)
+        check_size("M × (N × inner_steps + queries)", examples, 2_000_000)
+
+
+@dataclass(frozen=True)
+class AdaptedModel:
+    """A model for one task."""
+
+    problem: Problem
+    network: Network
+    parameters: Params
+
+    def predict(self, x: Any) -> np.ndarray:
+        """Predictions for new inputs."""
+        self.network.set_training(False)
+        outputs = self.network(per_task(self.parameters, 1), {}, self.problem.inputs(x)[None])
+        return self.problem.predictions(outputs[0], x)
+
+
+class FewShotLearner:
+    """Holds what training changes in `state`. Its other methods need `with learner.working()`."""
+
+    VERSION = 1  # Raise it whenever a change here or below alters a run's numbers.
+
+    def __init__(
+        self,
+        problem: Problem,
+        method: Method,
+        settings: Settings,
+        seed: int,
+        model: nn.Module | None,
+    ) -> None:
+        self.problem, self.method, self.settings, self.seed = problem, method, settings, seed
+        self.own_model = model is not None
+        self.task_names = problem.tasks("train")
+        self.samples_per_iteration = settings.M * (settings.N + settings.queries)
+        n = len(self.task_names)
+        self.frequencies = (
+            problem.frequencies() if settings.sampling == "natural" else np.full(n, 1 / n)
+        )
+        with torch_seeded(generator(seed, "start")):
+            self.network = Network(problem.model() if model is None else model)
+        params = self.network.tensors()
+        self.state: dict[str, Any] = {
+            "parameters": params,
+            "adam": adam_start(self._split(params)[0]),
+            "task_weights": torch.full((n,), 1 / n, dtype=torch.float64),
+        }
+
+    @contextmanager
+    def working(self, workers: int) -> Iterator[None]:
+        with threads(workers) as self.spread:
+            yield
+
+    def _split(self, params: Params) -> tuple[Params, Params]:
+        """The tensors that are trained, and the constants."""
+        trained = {name: params[name] for name in self.network.trained}
+        return trained, {name: value for name, value in params.items() if name not in trained}
+
+    def episode_losses(
+        self, w: Params, fixed: Params, support: Examples, query: Examples
+    ) -> tuple[Tensor, list[Tensor]]:
+        """Each episode's ℓ(w), and the scores of every forward pass on the way.
+
+        MAML: ℓ(w) = f_query(w − α∇f_support(w)). Joint training: ℓ(w) = f(w) on both halves.
+        """
+        s, scores = self.settings, []
+
+        def f(params: Params, examples: Examples) -> Tensor:
+            outputs = self.network(params, fixed, examples.x)
+            scores.append(self.problem.score(outputs.detach(), examples.y))
+            return self.problem.loss(outputs, examples.y)
+
+        w = per_task(w, len(support.x))
+        if self.method.adapts:
+            w = adapt(
+                lambda u: f(u, support),
+                w,
+                s.alpha,
+                steps=s.inner_steps,
+                second_order=s.second_order,
+            )
+            return f(w, query), scores
+        both = Examples(*(torch.cat(halves, dim=1) for halves in zip(support, query, strict=True)))
+        return f(w, both), scores
+
+    def step(self, iteration: int) -> dict[str, float]:
+        """One step of Algorithm 1, with Adam for w. A plain method leaves p uniform."""
+        s, state, rng = self.settings, self.state, generator(self.seed, "step", iteration)
+        tasks = rng.choice(len(self.frequencies), s.M, p=self.frequencies)
+        support, query = self.problem.episodes(rng, "train", tasks, s.N, s.queries)
+        (w, fixed), p = self._split(state["parameters"]), state["task_weights"]
+        scores: list[Tensor] = []
+
+        def losses(w: Params) -> Tensor:
+            values, scores[:] = self.episode_losses(w, fixed, support, query)
+            return values
+
+        self.network.set_training(True)
+        with torch_seeded(rng) if self.own_model else nullcontext():  # It may have dropout.
+            g = minimax.estimates(minimax.autograd_oracle(losses), w, p, torch.from_numpy(tasks))
+        require_finite("the loss or its gradient", g.losses, *g.g_w.values())
+        w, p = minimax.step(w, p, g, lambda w, g_w: adam_step(w, g_w, state["adam"], s.lr), s.eta_p)
+        state.update(parameters=state["parameters"] | w, task_weights=p)
+        return {
+            "before": float(scores[0].mean()),
+            "after": float(scores[-1].mean()),
+            "loss": float(g.losses.mean()),
+            "largest_weight": float(p.max()),
+        }
+
+    def _updated(
+        self, params: Params, support: Examples, updates: int, alpha: float
+    ) -> Iterator[tuple[Params, Params]]:
+        """Each episode's parameters, and the constants, after 0, 1, …, `updates` updates."""
+        trained, fixed = self._split(params)
+        w = per_task(trained, len(support.x))
+        self.network.set_training(False)
+
+        def loss(u: Params) -> Tensor:
+            return self.problem.loss(self.network(u, fixed, support.x), support.y)
+
+        yield w, fixed
+        for _ in range(updates):
+            w = detached(adapt(loss, w, alpha, second_order=False))
+            yield w, fixed
+
+    def evaluate(
+        self,
+        params: Params,
+        report: Callable[[int, int], None],
+        *,
+        split: str,
+        updates: int,
+        tasks: int | Sequence[Any] | None,
+        alpha: float,
+        episodes: int | None = None,
+    ) -> pd.DataFrame:
+        """Each task's mean score over equally many episodes, which depend on the seed alone."""
+        s, names, rows = self.settings, self.problem.tasks(split), []
+        chosen, episodes = _choose(names, tasks, split), episodes or s.episodes
+        for done, task in enumerate(chosen, 1):
+            rng, totals = (
+                generator(self.seed, split, task),
+                torch.zeros(updates + 1, dtype=torch.float64),
+            )
+            for start in range(0, episodes, s.M):
+                repeated = np.full(min(s.M, episodes - start), task)
+                support, query = self.problem.episodes(rng, split, repeated, s.N, s.test_queries)
+                for update, (w, fixed) in enumerate(self._updated(params, support, updates, alpha)):
+                    totals[update] += self.problem.score(
+                        self.network(w, fixed, query.x), query.y
+                    ).sum()
+            rows += [(names[task], k, total / episodes) for k, total in enumerate(totals.tolist())]
+            report(done, len(chosen))
+        return pd.DataFrame(rows, columns=["task", "updates", "score"])
+
+    def evaluation_samples(
+        self, split: str, updates: int, tasks: int | None, episodes: int | None = None, **_: Any
+    ) -> int:
+        """The examples that pass through the model in `evaluate`."""
+        s, tasks = self.settings, tasks or len(self.problem.tasks(split))
+        return tasks * (episodes or s.episodes) * (updates * s.N + (updates + 1) * s.test_queries)
+
+    def adapt(self, params: Params, examples: Any, updates: int, alpha: float) -> AdaptedModel:
+        """Adapt to one task's examples."""
+        *_, (w, fixed) = self._updated(params, self.problem.support(examples), updates, alpha)
+        require_finite("the adapted model", *w.values())
+        return AdaptedModel(self.problem, self.network, fixed | {k: v[0] for k, v in w.items()})
+
+
+def _choose(names: Sequence[Any], tasks: int | Sequence[Any] | None, split: str) -> list[int]:
+    """The indices of the tasks named, or of a number of them spread evenly, or of all."""
+    if isinstance(tasks, Sequence):
+        if unknown := [task for task in tasks if task not in names]:
+            raise BadInput(
+                f"{unknown} are not {split} tasks, whose names run {names[0]!r}, …, {names[-1]!r}."
+            )
+        return [names.index(task) for task in tasks]
+    if tasks and tasks > len(names):
+        raise BadInput(
+            f"tasks must be at most {len(names)}, the number of {split} tasks, not {tasks}."
+        )
+    return np.linspace(0, len(names) - 1, tasks or len(names)).round().astype(int).tolist()

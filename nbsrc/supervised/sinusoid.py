@@ -1,0 +1,76 @@
+"""Collins et al.'s sinusoid regression (J.1), where 5 of the 100 training tasks are hard.
+
+An episode is y = A·sin(x − b) with x ~ U[−5, 5] and b ~ U[0, π]. A task is an interval of
+amplitudes, 0.01 wide, and is named by its midpoint.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from nbsrc.parameters import BadInput
+from nbsrc.supervised.network import Perceptron
+from nbsrc.supervised.problem import Examples, Problem
+
+TEST = np.arange(105, 5000, 10) / 1000  # 490 intervals that tile [0.1, 5].
+TRAIN = np.concatenate([TEST[:95], TEST[-5:]])  # [0.1, 1.05] and [4.95, 5].
+
+
+class Sinusoid(Problem):
+    """Validation uses fresh episodes of the training tasks."""
+
+    metric = "mean squared error"
+    higher_is_better = False
+
+    def tasks(self, split: str) -> Sequence[float]:
+        return (TEST if split == "test" else TRAIN).tolist()
+
+    def episodes(
+        self, rng: np.random.Generator, split: str, tasks: np.ndarray, N: int, queries: int
+    ) -> tuple[Examples, Examples]:
+        amplitude = (TEST if split == "test" else TRAIN)[tasks] + rng.uniform(
+            -0.005, 0.005, len(tasks)
+        )
+        phase = rng.uniform(0, np.pi, len(tasks))
+        x = rng.uniform(-5, 5, (len(tasks), N + queries, 1))
+        y = amplitude[:, None, None] * np.sin(x - phase[:, None, None])
+        xs, ys = torch.from_numpy(x).float(), torch.from_numpy(y).float()
+        return Examples(xs[:, :N], ys[:, :N]), Examples(xs[:, N:], ys[:, N:])
+
+    def model(self) -> nn.Module:
+        layers = [nn.Linear(1, 40), nn.Linear(40, 40), nn.Linear(40, 1)]
+        for layer in layers:
+            nn.init.trunc_normal_(layer.weight, std=0.01, a=-0.02, b=0.02)
+            nn.init.zeros_(layer.bias)
+        return Perceptron(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
+
+    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        if outputs.shape != y.shape:
+            raise BadInput(
+                f"model must map inputs [n, 1] to outputs [n, 1], but for n = {y.shape[1]} "
+                f"it gave {list(outputs.shape[1:])}."
+            )
+        return (outputs - y).square().mean((1, 2))
+
+    def inputs(self, x: Any) -> Tensor:
+        try:
+            column = torch.tensor(np.asarray(x, dtype=np.float32).tolist())
+        except (TypeError, ValueError):
+            column = torch.empty(0)
+        if not column.numel() or column.shape[1:] not in [(), (1,)] or not column.isfinite().all():
+            raise BadInput(f"x and y must each be a list of finite numbers, not {x!r}.")
+        return column.reshape(-1, 1)
+
+    def support(self, examples: Any) -> Examples:
+        if not isinstance(examples, tuple | list) or len(examples) != 2:
+            raise BadInput("adapt takes a pair (x, y) of the task's points.")
+        x, y = map(self.inputs, examples)
+        if len(x) != len(y):
+            raise BadInput(f"x has {len(x)} points but y has {len(y)}.")
+        return Examples(x[None], y[None])
+
+    def predictions(self, outputs: Tensor, x: Any) -> np.ndarray:
+        return outputs.numpy().reshape(np.shape(x))

@@ -1,0 +1,11 @@
+# Collins et al., J.1, at the paper's size. Only the learning curves are scored more thinly.
+#   nbsrc sweep sweeps/study/sinusoid.yaml --table reports/results/sinusoid.csv.gz
+problem: sinusoid
+preset: study
+seed: [1, 2, 3, 4, 5]
+method: [maml, tr-maml]
+N: [5, 10]
+evaluate:
+  - {name: final, at: last, by_task: true}
+  - {name: curve, tasks: 50}
+  - {name: weights, split: train, by_task: true, updates: 0, episodes: 1}
