@@ -90,6 +90,7 @@ RULES: dict[str, Rule] = {
     "updates": whole(0, 1_000),
     "tasks": whole(1, 100_000),
     "episodes": whole(1, 10_000),
+    "device": one_of("auto", "cpu", "cuda"),
     "optimizer": one_of("sgd", "adam"),
     "trials": whole(1, 10_000_000),
 }

@@ -13,38 +13,17 @@ from nbsrc.meta.adam import adam_start, adam_step
 from nbsrc.meta.determinism import generator, threads
 from nbsrc.meta.inner import Params, moved, per_task, require_finite
 from nbsrc.meta.methods import Method
-from nbsrc.parameters import check_size
+from nbsrc.parameters import BadInput
 from nbsrc.rl.advantages import Batch, batches
 from nbsrc.rl.family import Family, finite_array
 from nbsrc.rl.objectives import InnerStep, Piece, log_likelihood, policy_gradient, surrogate
 from nbsrc.rl.outer import ppo, trpo
 from nbsrc.rl.policy import initial_policy, network, sample_actions
 from nbsrc.rl.sampler import Episodes, sample
+from nbsrc.rl.settings import Settings
 
 STEPS_IN_CACHE = 4096  # Gradients are taken on pieces of tasks that hold about this many steps.
 TARGET_KL = 0.01  # An adaptive penalty holds ProMP's K near this.
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The presets give the paper's values (its Table 1). What a method has no use for is None."""
-
-    iterations: int
-    checkpoints: int
-    M: int  # Tasks in a batch.
-    N: int  # Simulators for each task: the paper's L.
-    horizon: int
-    alpha: float  # The inner rate; for DRS, only the meta-test's rate.
-    tasks: int  # Test tasks in an evaluation.
-    lr: float
-    epochs: int  # Adam steps on each batch.
-    max_kl: float  # TRPO's δ.
-    kl_penalty: float  # ProMP's η, or its first value.
-    adaptive_kl: bool
-    second_order: bool
-
-    def __post_init__(self) -> None:
-        check_size("M × N × horizon", self.M * self.N * self.horizon, 10_000_000)
 
 
 @dataclass(frozen=True)
@@ -82,7 +61,9 @@ class PolicyLearner:
         }
 
     @contextmanager
-    def working(self, workers: int) -> Iterator[None]:
+    def working(self, workers: int, device: str) -> Iterator[None]:
+        if device == "cuda":
+            raise BadInput("device must be auto or cpu in RL, whose simulators run on the CPU.")
         with threads(workers) as self.spread, self.problem.simulators(workers) as self.simulators:
             yield
 

@@ -1,11 +1,12 @@
 """PointNavigation: a point in the plane looks for a hidden goal. Not in the paper, but quick."""
 
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from nbsrc.rl.family import Family, Step, finite_array
+from nbsrc.rl.settings import Rates
 
 
 class Points:
@@ -31,6 +32,14 @@ class PointNavigation(Family):
     The square's centre is away from the start, so joint training has something to learn too.
     """
 
+    name = "PointNavigation"
+    presets: ClassVar = {
+        "smoke": {"iterations": 2, "checkpoints": 3, "M": 4, "N": 4, "horizon": 20, "tasks": 4},
+        "quick": {"iterations": 20, "checkpoints": 5, "M": 10, "N": 10, "tasks": 40},
+        "study": {"iterations": 200, "checkpoints": 21, "M": 20, "N": 20, "tasks": 200},
+        "paper": {"iterations": 1000, "M": 40, "tasks": 1000},
+    }
+    rates = Rates(3e-3, 0.3, 3e-3, 0.03, 0.3, 0.03)  # Round numbers, not a search's result.
     observation_size = action_size = 2
     hidden = 32
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.resources import files
-from typing import Any
+from typing import Any, ClassVar
 
 import mujoco
 import numpy as np
@@ -37,10 +37,18 @@ def _hopper_upright(qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
     return tame & (qpos[..., 1] > 0.7) & (abs(qpos[..., 2]) < 0.2)
 
 
-@dataclass
+@dataclass(eq=False)
 class Robot(Family):
     """With a `top_speed`, a task is a goal speed up to it. Without, it is a dict of factors."""
 
+    presets: ClassVar = {
+        "smoke": {"iterations": 2, "checkpoints": 3, "M": 2, "N": 2, "horizon": 20, "tasks": 2},
+        "quick": {"iterations": 10, "checkpoints": 3, "M": 5, "N": 2, "horizon": 200, "tasks": 5},
+        "study": {"iterations": 50, "checkpoints": 6, "M": 10, "N": 5, "tasks": 20},
+        "paper": {"iterations": 1000, "checkpoints": 21, "M": 40, "N": 20, "tasks": 1000},
+    }
+
+    name: str
     xml: str
     timestep: float
     frame_skip: int
@@ -174,10 +182,11 @@ class Herd:
 
 
 # walker2d.xml keeps the unequal foot frictions that the authors had; walker2d_v5.xml does not.
-ROBOTS = {
-    "HopperRandParams": Robot("hopper.xml", 0.004, 4, _hopper_upright, alive_bonus=1),
-    "Walker2DRandParams": Robot("walker2d.xml", 0.004, 4, _walker_upright, alive_bonus=1),
-    "HalfCheetahRandVel": Robot(
+_ALL = (
+    Robot("HopperRandParams", "hopper.xml", 0.004, 4, _hopper_upright, alive_bonus=1),
+    Robot("Walker2DRandParams", "walker2d.xml", 0.004, 4, _walker_upright, alive_bonus=1),
+    Robot(
+        "HalfCheetahRandVel",
         "half_cheetah.xml",
         0.01,
         5,
@@ -189,7 +198,8 @@ ROBOTS = {
         gaussian_reset=True,
         velocity_clip=np.inf,
     ),
-    "Walker2DRandVel": Robot(
-        "walker2d.xml", 0.002, 8, _walker_upright, alive_bonus=15, top_speed=10
+    Robot(
+        "Walker2DRandVel", "walker2d.xml", 0.002, 8, _walker_upright, alive_bonus=15, top_speed=10
     ),
-}
+)
+ROBOTS = {robot.name: robot for robot in _ALL}

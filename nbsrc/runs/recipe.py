@@ -2,46 +2,25 @@
 
 import hashlib
 import json
-from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
-from typing import Any, NamedTuple
+from typing import Any
 
 from torch import nn
 
 from nbsrc.meta.methods import METHODS
+from nbsrc.meta.problem import BaseProblem
 from nbsrc.parameters import BadInput, check, check_all, check_name
-from nbsrc.rl import learner as rl
+from nbsrc.rl.family import Family
+from nbsrc.rl.learner import PolicyLearner
 from nbsrc.rl.point import PointNavigation
 from nbsrc.rl.robots import ROBOTS
-from nbsrc.runs.presets import rl_preset, sinusoid_preset
-from nbsrc.supervised import learner as supervised
-from nbsrc.supervised.sinusoid import Sinusoid
+from nbsrc.supervised.catalog import SUPERVISED
+from nbsrc.supervised.learner import FewShotLearner
 
-Learner = rl.PolicyLearner | supervised.FewShotLearner
+Learner = PolicyLearner | FewShotLearner
 
-
-class Entry(NamedTuple):
-    """A built-in problem: its kind of settings, their defaults, and how to build it from them."""
-
-    settings: type[rl.Settings | supervised.Settings]
-    defaults: Callable[[str, str, str, dict[str, Any]], dict[str, Any]]
-    build: Callable[[str, Any], Any]
-
-    @property
-    def is_rl(self) -> bool:
-        """Whether its tasks are environments."""
-        return issubclass(self.settings, rl.Settings)
-
-    @property
-    def options(self) -> tuple[str, ...]:
-        """The arguments of `Run.evaluate` that only this kind of problem has."""
-        return ("optimizer",) if self.is_rl else ("episodes",)
-
-
-PROBLEMS = {
-    "sinusoid": Entry(supervised.Settings, sinusoid_preset, lambda *_: Sinusoid()),
-    "PointNavigation": Entry(rl.Settings, rl_preset, lambda *_: PointNavigation()),
-    **dict.fromkeys(ROBOTS, Entry(rl.Settings, rl_preset, lambda name, _: ROBOTS[name])),
+PROBLEMS: dict[str, BaseProblem] = {
+    problem.name: problem for problem in (*SUPERVISED, PointNavigation(), *ROBOTS.values())
 }
 
 
@@ -52,17 +31,22 @@ class Recipe:
     problem: str
     method: str
     seed: int
-    settings: rl.Settings | supervised.Settings
+    settings: Any
+    own: BaseProblem | None  # The problem, if it is not built in.
+
+    @property
+    def source(self) -> BaseProblem:
+        """The problem before it is prepared for this run."""
+        return self.own or PROBLEMS[self.problem]
 
     def learner(self, model: nn.Module | None = None) -> Learner:
         """A learner before its first step."""
-        problem = PROBLEMS[self.problem].build(self.problem, self.settings)
-        method = METHODS[self.method]
-        if isinstance(self.settings, supervised.Settings):
-            return supervised.FewShotLearner(problem, method, self.settings, self.seed, model)
-        if model is not None:
+        if model is not None and isinstance(self.source, Family):
             raise BadInput(f"model is for supervised problems; {self.problem} has its own policy.")
-        return rl.PolicyLearner(problem, method, self.settings, self.seed)
+        problem: Any = self.source.prepared(self.settings, self.seed)
+        if isinstance(problem, Family):
+            return PolicyLearner(problem, METHODS[self.method], self.settings, self.seed)
+        return FewShotLearner(problem, METHODS[self.method], self.settings, self.seed, model)
 
     def identity(self, learner: Learner, name: str | None, own_model: bool) -> dict[str, Any]:
         """Everything by which a run is known. Runs that differ in any of it are never confused."""
@@ -84,34 +68,38 @@ def fingerprint(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
 
 
-def setting_names(problem: str) -> list[str]:
+def setting_names(problem: BaseProblem) -> list[str]:
     """The settings that a problem takes."""
-    return [field.name for field in fields(PROBLEMS[problem].settings)]
+    return [field.name for field in fields(problem.settings_type)]
 
 
-def assemble(problem: str, method: str, seed: int, settings: dict[str, Any]) -> Recipe:
+def assemble(problem: BaseProblem, method: str, seed: int, settings: dict[str, Any]) -> Recipe:
     """The recipe of settings that are complete and checked."""
-    complete: dict[str, Any] = {name: settings.get(name) for name in setting_names(problem)}
-    return Recipe(problem, method, seed, PROBLEMS[problem].settings(**complete))
+    complete = problem.settings_type(
+        **{name: settings.get(name) for name in setting_names(problem)}
+    )
+    return Recipe(
+        problem.name, method, seed, complete, None if problem.name in PROBLEMS else problem
+    )
 
 
 def resolve(
-    problem: str, method: str, preset: str = "quick", seed: int = 0, **given: Any
+    problem: str | BaseProblem, method: str, preset: str = "quick", seed: int = 0, **given: Any
 ) -> Recipe:
     """Check the arguments, and fill in from the preset what is not given.
 
     A setting that the method has no use for, such as `lr` under TRPO, is checked and left out,
     so that one set of settings serves a comparison of methods.
     """
-    check_name("problem", problem, PROBLEMS)
-    entry = PROBLEMS[problem]
-    fitting = [
-        name for name, choices in METHODS.items() if (choices.outer != "adam") == entry.is_rl
-    ]
-    check_name(f"{problem} method", method, fitting)
+    if not isinstance(problem, BaseProblem):
+        check_name("problem", problem, PROBLEMS)
+        problem = PROBLEMS[problem]
+    is_rl = isinstance(problem, Family)
+    fitting = [name for name, choices in METHODS.items() if (choices.outer != "adam") == is_rl]
+    check_name(f"{problem.name} method", method, fitting)
     given = check_all(given, dict.fromkeys(setting_names(problem)))
     if METHODS[method].robust and given.get("sampling") == "natural":
         raise BadInput(f"sampling must be uniform for {method}: its estimates assume so.")
-    defaults = entry.defaults(problem, method, check("preset", preset), given)
+    defaults = problem.defaults(METHODS[method], check("preset", preset), given)
     settings = {name: given.get(name, default) for name, default in defaults.items()}
     return assemble(problem, method, check("seed", seed), settings)

@@ -11,6 +11,7 @@ from torch import nn
 
 from nbsrc.machine import cores
 from nbsrc.meta.inner import Params
+from nbsrc.meta.problem import BaseProblem
 from nbsrc.parameters import BadInput, check, check_all
 from nbsrc.runs.folder import Folder, checkpoint_name
 from nbsrc.runs.progress import Report, reporter
@@ -20,8 +21,9 @@ from nbsrc.runs.recipe import PROBLEMS, Learner, assemble
 class Run:
     """A run as it stood when it was opened. Nothing here writes to its folder."""
 
-    def __init__(self, path: Path, model: nn.Module | None = None) -> None:
-        self.path, self._folder, self._model = path, Folder(path), model
+    def __init__(self, path: Path, problem: BaseProblem | None, model: nn.Module | None) -> None:
+        self.path, self._folder = path, Folder(path)
+        self._problem, self._model = problem, model
         self.record = self._folder.record()
         self.problem: str = self.record["problem"]
         self.method: str = self.record["method"]
@@ -70,8 +72,14 @@ class Run:
                 else "the built-in model: pass no model="
             )
             raise BadInput(f"This run trained {needs}.")
-        recipe = assemble(self.problem, self.method, self.seed, self.settings)
-        learner = recipe.learner(self._model)
+        source = self._problem or PROBLEMS.get(self.problem)
+        if getattr(source, "name", None) != self.problem or source is None:
+            raise BadInput(
+                f"This run trained on your own {self.problem}: pass it to load as problem=."
+            )
+        learner = assemble(source, self.method, self.seed, self.settings).learner(self._model)
+        if self._problem and learner.problem.digest() != self.record["data"]:
+            raise BadInput(f"problem differs from the {self.problem} that this run trained on.")
         shapes = [
             {k: tuple(v.shape) for k, v in p.items()}
             for p in (learner.state["parameters"], self.parameters)
@@ -102,6 +110,7 @@ class Run:
         checkpoint: int | None = None,
         alpha: float | None = None,
         workers: int | None = None,
+        device: str = "auto",
         progress: bool | Report = True,
         **options: Any,
     ) -> pd.DataFrame:
@@ -112,7 +121,7 @@ class Run:
         `optimizer="adam"` in RL, and `episodes` for each task in supervised problems. Runs with
         one seed meet the same tasks.
         """
-        options = check_all(options, dict.fromkeys(PROBLEMS[self.problem].options))
+        options = check_all(options, dict.fromkeys(self.learner.problem.evaluation_options))
         if isinstance(tasks, Iterable) and not isinstance(tasks, str):
             if not (tasks := list(tasks)):
                 raise BadInput(
@@ -125,7 +134,7 @@ class Run:
         )
         params = self._at(checkpoint)
         with (
-            self.learner.working(worker_count(workers)),
+            self.learner.working(worker_count(workers), check("device", device)),
             reporter(progress, "Evaluating") as report,
         ):
             scores = self.learner.evaluate(params, report, **options)
@@ -143,7 +152,7 @@ class Run:
     ) -> Any:
         """Adapt to one new task. The result has `.predict(x)`, or in RL `.act(observation)`."""
         params, how = self._at(checkpoint), self._adaptation(updates, alpha)
-        with self.learner.working(1):
+        with self.learner.working(1, "cpu"):
             return self.learner.adapt(params, examples_or_task, **how)
 
 
@@ -152,6 +161,8 @@ def worker_count(workers: int | None) -> int:
     return cores() if workers is None else check("workers", workers)
 
 
-def load(path: str | Path, *, model: nn.Module | None = None) -> Run:
-    """Open a stored run, finished or not. One that trained your own model needs it to evaluate."""
-    return Run(Path(path).resolve(), model)
+def load(
+    path: str | Path, *, problem: BaseProblem | None = None, model: nn.Module | None = None
+) -> Run:
+    """Open a stored run, finished or not. To evaluate or adapt, it needs what was your own."""
+    return Run(Path(path).resolve(), problem, model)

@@ -9,6 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from torch import nn
 
+from nbsrc.meta.problem import BaseProblem
 from nbsrc.parameters import check
 from nbsrc.runs.folder import Folder, checkpoint_name
 from nbsrc.runs.progress import Report, reporter
@@ -35,7 +36,7 @@ def checkpoint_iterations(iterations: int, count: int) -> list[int]:
 
 
 def train(
-    problem: str,
+    problem: str | BaseProblem,
     method: str,
     *,
     preset: str = "quick",
@@ -44,23 +45,29 @@ def train(
     model: nn.Module | None = None,
     name: str | None = None,
     workers: int | None = None,
+    device: str = "auto",
     progress: bool | Report = True,
     **settings: Any,
 ) -> Run:
     """Train `method` on `problem`, in a folder of its own under `out`.
 
     The preset fills in the settings that are not given, or are None. The same call again returns
-    the finished run, or resumes the unfinished one. Your own `model` is code, which cannot be
-    digested, so its run is reused only under a `name`. `workers` threads share the work and never
+    the finished run, or resumes the unfinished one. Your own model or environment is code, which
+    cannot be digested, so its run is reused only under a `name`. `workers` share the work and never
     change the numbers. Raises Diverged if training overflows.
     """
     recipe = resolve(problem, method, preset, seed, **settings)
     workers, root = worker_count(workers), Path(check("out", out)).resolve()
+    device = check("device", device)
     name = name if name is None else check("name", name)
     learner = recipe.learner(model)
     identity = recipe.identity(learner, name, own_model=model is not None)
-    key = fingerprint(uuid.uuid4().hex if model is not None and name is None else identity)
-    folder = Folder(root / f"{problem}-{method}-seed{recipe.seed}-{key}")
+    unknowable = name is None and (model is not None or recipe.source.is_code)
+    key, title = (
+        fingerprint(uuid.uuid4().hex if unknowable else identity),
+        f"{method} on {recipe.problem}",
+    )
+    folder = Folder(root / f"{recipe.problem}-{method}-seed{recipe.seed}-{key}")
     folder.path.mkdir(parents=True, exist_ok=True)
     lock = FileLock(folder.path / "lock")
     try:
@@ -74,19 +81,21 @@ def train(
             folder.create(identity)
         trainer = Trainer(folder, learner)
         if trainer.state["status"] == "unfinished":
-            title = f"{method} on {problem}"
-            with learner.working(workers), reporter(progress, title, trainer.iteration) as report:
+            with (
+                learner.working(workers, device),
+                reporter(progress, title, trainer.iteration) as report,
+            ):
                 trainer.finish(report)
     finally:
         lock.release()
     if trainer.state["status"] == "diverged":
         raise Diverged(
-            f"{method} on {problem} diverged at {trainer.state['cause']}. Try lower rates. "
+            f"{title} diverged at {trainer.state['cause']}. Try lower rates. "
             f"The last good checkpoint, of iteration {trainer.state['iteration']}, is in "
             f"{folder.path}",
             folder.path,
         )
-    return Run(folder.path, model)
+    return Run(folder.path, recipe.source, model)
 
 
 class Trainer:

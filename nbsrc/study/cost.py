@@ -33,7 +33,7 @@ def _rates(recipe: Recipe) -> tuple[float, float]:
         "tasks": 1,
         "alpha": recipe.settings.alpha,
     }
-    with learner.working(1):
+    with learner.working(1, "auto"):
         params = learner.state["parameters"]
         testing = _seconds(lambda: learner.evaluate(params, lambda *_: None, **few))
         training = _seconds(lambda: learner.step(1))

@@ -9,11 +9,13 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 
+from nbsrc.meta.methods import METHODS
 from nbsrc.parameters import BadInput, check, check_all, check_name
 from nbsrc.runs.recipe import PROBLEMS, Recipe, resolve, setting_names
 from nbsrc.runs.training import checkpoint_iterations
 
 MAX_JOBS = 100_000
+WHOLE_SWEEP = ("out", "workers", "device")  # These are no axes.
 
 Source = str | Path | Mapping[str, Any] | list[Mapping[str, Any]]
 
@@ -56,8 +58,8 @@ def read(source: Source) -> list[dict[str, Any]]:
     return grids
 
 
-_SETTINGS = dict.fromkeys(name for problem in PROBLEMS for name in setting_names(problem))
-_KEYS = ("problem", "method", "preset", "seed", *_SETTINGS, "evaluate", "out", "workers")
+_SETTINGS = dict.fromkeys(name for problem in PROBLEMS.values() for name in setting_names(problem))
+_KEYS = ("problem", "method", "preset", "seed", *_SETTINGS, "evaluate", *WHOLE_SWEEP)
 
 
 def _mappings(content: Any, wanted: str) -> list[dict[str, Any]]:
@@ -89,7 +91,7 @@ def _check_jobs(jobs: int) -> None:
 
 
 def _evaluation(point: dict[str, Any], problem: str) -> Evaluation:
-    known = ("split", "updates", "tasks", "alpha", *PROBLEMS[problem].options)
+    known = ("split", "updates", "tasks", "alpha", *PROBLEMS[problem].evaluation_options)
     for key in point:
         check_name(f"key under evaluate for {problem}:", key, ("name", "at", "by_task", *known))
     own = {"name": "test", "at": "all", "by_task": False}
@@ -110,9 +112,11 @@ def expand(grids: list[dict[str, Any]]) -> Plan:
             grid.get("evaluate") or {}, "evaluate must hold settings such as `updates: 5`"
         )
         ways = [point for block in blocks for point in _points(block)]
-        runs = _points({k: v for k, v in grid.items() if k not in ("evaluate", "out", "workers")})
+        runs = _points({k: v for k, v in grid.items() if k not in ("evaluate", *WHOLE_SWEEP)})
         _check_jobs(jobs + len(runs) * (1 + len(ways)))
         for arguments in runs:
+            check_name("problem", arguments.get("problem"), PROBLEMS)
+            check_name("method", arguments.get("method"), METHODS)
             recipe = resolve(**arguments)
             jobs += recipe not in plan
             listed = plan.setdefault(recipe, [])

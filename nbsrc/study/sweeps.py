@@ -44,7 +44,9 @@ def _failure(error: Exception, **where: Any) -> pd.DataFrame:
     return pd.DataFrame([where | {"status": status, "error": message}])
 
 
-def _work(plan: Plan, out: Path, pool: pools.Pool, progress: bool | Report) -> pd.DataFrame:
+def _work(
+    plan: Plan, out: Path, device: str, pool: pools.Pool, progress: bool | Report
+) -> pd.DataFrame:
     def run_all(title: str, jobs: list[pools.Job]) -> list[Any]:
         results = {}
         with reporter(progress, title) as report:
@@ -54,7 +56,11 @@ def _work(plan: Plan, out: Path, pool: pools.Pool, progress: bool | Report) -> p
         return [results[index] for index in range(len(jobs))]
 
     runs = dict(
-        zip(plan, run_all("Training", [partial(train_job, r, out) for r in plan]), strict=True)
+        zip(
+            plan,
+            run_all("Training", [partial(train_job, r, out, device) for r in plan]),
+            strict=True,
+        )
     )
     tests = [
         (recipe, checkpoint, evaluation)
@@ -63,7 +69,9 @@ def _work(plan: Plan, out: Path, pool: pools.Pool, progress: bool | Report) -> p
         for evaluation in plan[recipe]
         for checkpoint in evaluation.checkpoints(recipe)
     ]
-    scores = run_all("Meta-testing", [partial(evaluation_job, runs[r], c, e) for r, c, e in tests])
+    scores = run_all(
+        "Meta-testing", [partial(evaluation_job, runs[r], c, e, device) for r, c, e in tests]
+    )
     parts = {r: [_failure(run)] if isinstance(run, Exception) else [] for r, run in runs.items()}
     for (recipe, checkpoint, evaluation), rows in zip(tests, scores, strict=True):
         if isinstance(rows, Exception):
@@ -113,6 +121,7 @@ def sweep(
     if dry_run:
         return estimate(plan)
     folder = Path(_setting("out", out, grids) or "runs").resolve()
+    device = _setting("device", None, grids) or "auto"
     described = json.loads(
         json.dumps(grids, default=lambda v: list(v) if isinstance(v, range) else str(v))
     )
@@ -126,7 +135,7 @@ def sweep(
     if large and progress is True and (cost := 3600 * estimate(plan)["core_hours"].sum()) > LONG:
         print(f"The whole sweep takes about {duration(cost)} of one core.", file=sys.stderr)
     with pools.dask(scheduler, folder, list(plan)) if scheduler else pools.local(workers) as pool:
-        results = _work(plan, folder, pool, progress)
+        results = _work(plan, folder, device, pool, progress)
     results.to_csv(path, index=False, lineterminator="\n")
     record = {"sweep": described} | provenance()
     sidecar(path).write_text(json.dumps(record, indent=1), encoding="utf-8")

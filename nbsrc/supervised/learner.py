@@ -15,32 +15,10 @@ from nbsrc.meta.adam import adam_start, adam_step
 from nbsrc.meta.determinism import generator, threads, torch_seeded
 from nbsrc.meta.inner import Params, adapt, detached, per_task, require_finite
 from nbsrc.meta.methods import Method
-from nbsrc.parameters import BadInput, check_size
+from nbsrc.parameters import BadInput
 from nbsrc.supervised.network import Network
 from nbsrc.supervised.problem import Examples, Problem
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The presets give the paper's values (J.1, J.2). What a method has no use for is None."""
-
-    iterations: int
-    checkpoints: int
-    M: int  # Episodes in a batch: the paper's C.
-    N: int  # Support examples: the paper's K.
-    queries: int  # Query examples in training: the paper's J.
-    alpha: float  # The inner rate; for joint training, only the rate of fine-tuning.
-    inner_steps: int
-    second_order: bool
-    lr: float
-    eta_p: float  # In Algorithm 1's units.
-    sampling: str
-    episodes: int  # For each task in an evaluation.
-    test_queries: int
-
-    def __post_init__(self) -> None:
-        examples = self.M * (self.N * self.inner_steps + self.queries)
-        check_size("M × (N × inner_steps + queries)", examples, 2_000_000)
+from nbsrc.supervised.settings import Settings
 
 
 @dataclass(frozen=True)
@@ -89,7 +67,7 @@ class FewShotLearner:
         }
 
     @contextmanager
-    def working(self, workers: int) -> Iterator[None]:
+    def working(self, workers: int, device: str) -> Iterator[None]:
         with threads(workers) as self.spread:
             yield
 

@@ -1,11 +1,14 @@
 """What the trainer needs from a few-shot problem."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from torch import Tensor, nn
+
+from nbsrc.meta.problem import BaseProblem
+from nbsrc.supervised.settings import Settings
 
 
 class Examples(NamedTuple):
@@ -15,11 +18,11 @@ class Examples(NamedTuple):
     y: Tensor
 
 
-class Problem(ABC):
+class Problem(BaseProblem):
     """Finitely many named tasks in each split, each a source of episodes."""
 
-    metric: str
-    higher_is_better: bool
+    settings_type: ClassVar[type] = Settings
+    evaluation_options = ("episodes",)
 
     @abstractmethod
     def tasks(self, split: str) -> Sequence[Any]:
@@ -59,7 +62,3 @@ class Problem(ABC):
     @abstractmethod
     def predictions(self, outputs: Tensor, x: Any) -> np.ndarray:
         """The model's outputs for a user's inputs `x`, in the user's terms."""
-
-    def digest(self) -> str:
-        """A digest of the data, where there are any."""
-        return ""

@@ -11,19 +11,37 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from nbsrc.parameters import BadInput
+from nbsrc.meta.methods import Method
+from nbsrc.parameters import BadInput, at_preset
 from nbsrc.supervised.network import Perceptron
 from nbsrc.supervised.problem import Examples, Problem
+from nbsrc.supervised.settings import method_settings
 
 TEST = np.arange(105, 5000, 10) / 1000  # 490 intervals that tile [0.1, 5].
 TRAIN = np.concatenate([TEST[:95], TEST[-5:]])  # [0.1, 1.05] and [4.95, 5].
+
+PRESETS = {
+    "smoke": {"iterations": 20, "checkpoints": 3, "episodes": 1, "test_queries": 20},
+    "quick": {"iterations": 3000, "checkpoints": 11, "episodes": 10, "test_queries": 100},
+    "study": {"iterations": 70_000, "checkpoints": 15, "test_queries": 1000},
+    "paper": {"checkpoints": 71},
+}
 
 
 class Sinusoid(Problem):
     """Validation uses fresh episodes of the training tasks."""
 
+    name = "sinusoid"
     metric = "mean squared error"
     higher_is_better = False
+
+    def defaults(self, method: Method, preset: str, given: dict[str, Any]) -> dict[str, Any]:
+        N = given.get("N", 5)
+        settings = at_preset(PRESETS, preset) | {"M": 25, "N": N, "queries": N, "lr": 1e-3}
+        # The paper gives 1e-4 for 5 shots and 2e-4 for 10. A short run holds a larger rate, or
+        # the weights would have no time to travel.
+        eta_p = (2e-4 if N >= 10 else 1e-4) * (2 if preset in ("smoke", "quick") else 1)
+        return settings | method_settings(method, eta_p) | {"alpha": 1e-3, "inner_steps": 1}
 
     def tasks(self, split: str) -> Sequence[float]:
         return (TEST if split == "test" else TRAIN).tolist()

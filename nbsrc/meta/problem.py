@@ -1,0 +1,29 @@
+"""What `train` needs from any problem, built in or the user's own."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+from nbsrc.meta.methods import Method
+
+
+class BaseProblem(ABC):
+    """A built-in problem is cheap to construct: `prepared` loads whatever a run needs."""
+
+    name: str  # Run folders begin with it.
+    metric: str
+    higher_is_better: bool
+    is_code = False  # If the user's code decides its numbers, no digest can tell runs apart.
+    settings_type: ClassVar[type]  # A frozen dataclass.
+    evaluation_options: ClassVar[tuple[str, ...]]  # What `Run.evaluate` takes for this kind alone.
+
+    @abstractmethod
+    def defaults(self, method: Method, preset: str, given: dict[str, Any]) -> dict[str, Any]:
+        """The preset's value of each setting that `method` uses. Some follow from those `given`."""
+
+    def prepared(self, settings: Any, seed: int) -> Self:
+        """The problem as one run sees it. Never changes `self`. Raises BadInput."""
+        return self
+
+    def digest(self) -> str:
+        """Whatever decides a prepared problem's numbers beyond our code: its data or physics."""
+        return ""

@@ -1,0 +1,68 @@
+"""Reads sweeps' tables for the notebooks: ours, stored with the project, or the user's own."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from nbsrc.locations import shipped
+from nbsrc.parameters import BadInput
+from nbsrc.study.sweeps import SCORES, sidecar
+
+
+class Study(NamedTuple):
+    """The rows that may be averaged, and in Markdown where they come from and what is missing."""
+
+    rows: pd.DataFrame
+    origin: str
+
+
+def usable(table: pd.DataFrame, by: list[str], origin: str = "") -> Study:
+    """Set aside, by name, each run with a job that did not finish, and refuse to pool unlike runs.
+
+    Within each group of `by`, runs must differ in their seed alone.
+    """
+    faults = table[table["status"] != "finished"].drop_duplicates([*by, "seed"])
+    rows = table[~table.set_index([*by, "seed"]).index.isin(faults.set_index([*by, "seed"]).index)]
+    for group, runs in rows.groupby(by, dropna=False):
+        if runs["setup"].nunique() > 1:
+            settings = runs.loc[:, :"status"].drop(
+                columns=["seed", "setup", "run"], errors="ignore"
+            )
+            differing = [name for name in settings if settings[name].nunique(dropna=False) > 1]
+            raise BadInput(
+                f"The runs of {dict(zip(by, group, strict=True))} differ in "
+                f"{', '.join(differing) or 'the version of the method'}, so they cannot be pooled."
+            )
+    if len(faults):
+        names = (
+            f"{f.method} on {f.problem}, seed {f.seed} ({f.status})" for f in faults.itertuples()
+        )
+        origin += f" **{len(faults)} of the runs are left out:** {'; '.join(names)}."
+    return Study(rows, origin.strip())
+
+
+def stored(name: str, by: list[str], folder: str | None = None) -> Study | None:
+    """The tables `name`*.csv[.gz] in the user's `folder`, or else ours, or else None."""
+    if folder and not Path(folder).is_dir():
+        raise BadInput(f"results must be a folder of sweeps' tables, but {folder} is not a folder.")
+    for place in [*([Path(folder)] if folder else []), shipped("reports") / "results"]:
+        paths = sorted(path for end in ("csv", "csv.gz") for path in place.glob(f"{name}*.{end}"))
+        if paths:
+            tables = [
+                pd.read_csv(path, low_memory=False, float_precision="round_trip") for path in paths
+            ]
+            for path, table in zip(paths, tables, strict=True):
+                if missing := {"status", "setup", *SCORES} - set(table):
+                    raise BadInput(f"{path} is not a sweep's table: it lacks {sorted(missing)}.")
+            origin = " ".join(_origin(path) for path in paths)
+            return usable(pd.concat(tables, ignore_index=True).drop_duplicates(), by, origin)
+    return None
+
+
+def _origin(path: Path) -> str:
+    if not sidecar(path).exists():
+        return f"From `{path.name}`."
+    made = json.loads(sidecar(path).read_bytes())
+    return f"From `{path.name}`, which `nbsrc sweep` made on {made['hardware']}."

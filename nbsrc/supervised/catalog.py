@@ -1,0 +1,6 @@
+"""The built-in supervised problems."""
+
+from nbsrc.supervised.problem import Problem
+from nbsrc.supervised.sinusoid import Sinusoid
+
+SUPERVISED: list[Problem] = [Sinusoid()]
