@@ -1,6 +1,7 @@
 from . import linear as linear
 from .meta.simplex import project_simplex as project_simplex
 from .parameters import BadInput as BadInput
+from .rl.own import EnvFamily as EnvFamily
 from .runs.run import Run as Run
 from .runs.run import load as load
 from .runs.training import Diverged as Diverged

@@ -1,4 +1,4 @@
-"""The four robots as Gymnasium environments: gymnasium.make("nbsrc.envs:HopperRandParams-v0")."""
+"""The robots as Gymnasium environments: gymnasium.make("nbsrc.envs:HopperRandParams-v0")."""
 
 from typing import Any, ClassVar
 
@@ -42,7 +42,7 @@ class RobotEnv(MujocoEnv, EzPickle):
     def reset_model(self) -> np.ndarray:
         if self.task is None:
             [self.task] = self.robot.draw(self.np_random, 1, "train")
-        if not self.robot.top_speed:
+        if not self.robot.goals:
             self.robot.apply(self.task, self.model, self.data)
         [qpos], [qvel] = self.robot.start(self.np_random, 1)
         self.set_state(qpos, qvel)

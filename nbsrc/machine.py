@@ -1,10 +1,11 @@
 """This machine's cores: how many, which kind, and a pool of processes on them."""
 
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from functools import cache
+from typing import Any
 
 import loky
 import torch
@@ -26,9 +27,11 @@ def hardware() -> str:
 
 
 @contextmanager
-def processes(workers: int) -> Iterator[Executor]:
+def processes(
+    workers: int, setup: Callable[..., None] | None = None, *arguments: Any
+) -> Iterator[Executor]:
     """Worker processes with one compute thread each. None outlives the block, however it ends."""
-    pool = loky.ProcessPoolExecutor(workers, env=ONE_THREAD)
+    pool = loky.ProcessPoolExecutor(workers, initializer=setup, initargs=arguments, env=ONE_THREAD)
     try:
         yield pool
     finally:

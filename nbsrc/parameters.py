@@ -59,6 +59,7 @@ FLAG = Rule(bool, "true or false")
 TEXT = Rule(Annotated[str, Field(min_length=1)], "text")
 FOLDER = Rule(Annotated[Path, AfterValidator(str)], "a folder's path")
 ROBOTS = ("HopperRandParams", "Walker2DRandParams", "HalfCheetahRandVel", "Walker2DRandVel")
+META_WORLD = ("ML1-Push", "ML1-Reach", "ML10", "ML45")
 
 RULES: dict[str, Rule] = {
     "preset": one_of(*PRESETS),
@@ -85,7 +86,9 @@ RULES: dict[str, Rule] = {
     "kl_penalty": real(1e6),
     "adaptive_kl": FLAG,
     "horizon": whole(1, 10_000),
-    "environment": one_of(*ROBOTS, "PointNavigation"),
+    "reward_version": one_of("v1", "v2"),
+    "observation": one_of("short", "full"),
+    "environment": one_of(*ROBOTS, *META_WORLD, "PointNavigation"),
     "split": one_of("train", "validation", "test"),
     "updates": whole(0, 1_000),
     "tasks": whole(1, 100_000),

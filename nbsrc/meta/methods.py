@@ -11,13 +11,12 @@ class Method(NamedTuple):
     outer: Literal["adam", "ppo", "trpo"]
 
 
-METHODS = {
+_PLAIN = {
     "joint": Method(adapts=False, robust=False, outer="adam"),
     "maml": Method(adapts=True, robust=False, outer="adam"),
-    "tr-joint": Method(adapts=False, robust=True, outer="adam"),
-    "tr-maml": Method(adapts=True, robust=True, outer="adam"),
     "drs-ppo": Method(adapts=False, robust=False, outer="ppo"),
     "promp": Method(adapts=True, robust=False, outer="ppo"),
     "drs-trpo": Method(adapts=False, robust=False, outer="trpo"),
     "trpo-maml": Method(adapts=True, robust=False, outer="trpo"),
 }
+METHODS = _PLAIN | {f"tr-{name}": method._replace(robust=True) for name, method in _PLAIN.items()}

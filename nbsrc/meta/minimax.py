@@ -42,16 +42,30 @@ def autograd_oracle(episode_losses: Callable[[Params], Tensor]) -> Oracle:
     return oracle
 
 
-def estimates(oracle: Oracle, w: Params, p: Tensor, tasks: Tensor) -> Estimates:
-    """ĝ_w = (n/M) Σ_k p_{i_k} ∇ℓ_k and ĝ_p = (n/M) Σ_k ℓ_k e_{i_k}; repeated tasks add up."""
+def episode_weights(p: Tensor, tasks: Tensor) -> Tensor:
+    """(n/M) p_{i_k}: each episode's weight in ĝ_w."""
+    return p.shape[-1] / tasks.shape[-1] * p.gather(-1, tasks)
+
+
+def weight_gradient(p: Tensor, tasks: Tensor, losses: Tensor) -> Tensor:
+    """ĝ_p = (n/M) Σ_k ℓ_k e_{i_k}; repeated tasks add up."""
     scale = p.shape[-1] / tasks.shape[-1]
-    losses, g_w = oracle(w, scale * p.gather(-1, tasks))
-    g_p = torch.zeros_like(p).scatter_add_(-1, tasks, scale * losses.to(p))
-    return Estimates(losses, g_w, g_p)
+    return torch.zeros_like(p).scatter_add_(-1, tasks, scale * losses.to(p))
+
+
+def estimates(oracle: Oracle, w: Params, p: Tensor, tasks: Tensor) -> Estimates:
+    """ĝ_w = (n/M) Σ_k p_{i_k} ∇ℓ_k, and ĝ_p."""
+    losses, g_w = oracle(w, episode_weights(p, tasks))
+    return Estimates(losses, g_w, weight_gradient(p, tasks, losses))
+
+
+def ascend(p: Tensor, g_p: Tensor, eta_p: float | None) -> Tensor:
+    """p ← Π_Δ(p + η_p ĝ_p)."""
+    return project_simplex(p + eta_p * g_p) if eta_p else p
 
 
 def step(
     w: Params, p: Tensor, g: Estimates, descend: Descent, eta_p: float
 ) -> tuple[Params, Tensor]:
     """Move both players at once, each by its estimate at the old (w, p)."""
-    return descend(w, g.g_w), project_simplex(p + eta_p * g.g_p) if eta_p else p
+    return descend(w, g.g_w), ascend(p, g.g_p, eta_p)

@@ -9,8 +9,8 @@ from torch.distributions import Distribution
 from torch.nn.utils.rnn import pad_sequence
 
 from nbsrc.meta.inner import Params
+from nbsrc.rl.family import Episodes
 from nbsrc.rl.policy import distribution
-from nbsrc.rl.sampler import Episodes
 
 DISCOUNT = 0.99
 RIDGE = 1e-5

@@ -1,68 +1,91 @@
 """What the algorithms need from a family of RL tasks."""
 
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from nbsrc.meta.inner import Params
 from nbsrc.meta.methods import Method
 from nbsrc.meta.problem import BaseProblem
 from nbsrc.parameters import BadInput, at_preset
 from nbsrc.rl.settings import TABLE_1, Rates, Settings
 
 
-class Step(NamedTuple):
-    """What every simulator did in one step. Arrays are [task, simulator, ...]."""
+class Episodes(NamedTuple):
+    """Arrays of [time, task, simulator, ...]. A simulator's episodes follow one another."""
 
-    observation: np.ndarray
-    reward: np.ndarray
-    ended: np.ndarray
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    ages: np.ndarray  # The step's index within its episode.
+    ends: np.ndarray  # Whether it is the last step of an episode that counts.
+    simulated: int  # All steps that were taken, those of unfinished episodes included.
+    successes: np.ndarray | None = None
+
+    @property
+    def finished(self) -> np.ndarray:
+        """The steps of episodes that count: those with an end at or after them."""
+        return np.logical_or.accumulate(self.ends[::-1])[::-1]
+
+    def scores(self) -> dict[str, np.ndarray]:
+        """Each task's mean return, and success rate, over its simulators' first episodes.
+
+        The authors take the first N episodes to finish, which favours early falls. An episode
+        succeeds if any of its steps does.
+        """
+        first = np.cumsum(self.ends, axis=0) - self.ends == 0
+        scores = {"score": (self.rewards * first).sum(0).mean(-1)}
+        if self.successes is not None:
+            scores["success"] = (self.successes & first).any(0).mean(-1)
+        return scores
 
 
-class Simulators(Protocol):
-    """N simulators for each of M tasks, which advance together."""
+Sampler = Callable[[Params, list[Any], np.random.Generator, str], Episodes]
+"""(a policy for each task, the tasks, rng, until) → episodes. `until` says when to stop:
 
-    def assign(self, tasks: list[Any], N: int) -> None:
-        """Take up these tasks. A reset of every simulator follows."""
-
-    def reset(self, which: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Restart the simulators marked in `which`, and return the observations of all."""
-
-    def step(self, controls: np.ndarray) -> Step:
-        """Advance all. `ended` marks a fall or the like; the sampler keeps the horizon."""
+- "batch": finished episodes hold M·N·horizon steps in all, as in the authors' training.
+- "task": they hold N·horizon steps for each task, as if it had been sampled alone.
+- "score": every simulator has finished one episode.
+"""
 
 
 class Family(BaseProblem):
-    """A distribution of tasks that share their observations and actions."""
+    """A distribution of tasks that share their observations and actions.
+
+    Tasks may fall into finitely many named groups, on which task weights act. A group may be one
+    task, or a range of them.
+    """
 
     metric = "return"
     higher_is_better = True
     settings_type: ClassVar[type] = Settings
-    evaluation_options = ("optimizer",)
-    presets: ClassVar[dict[str, dict[str, Any]]]  # Their `iterations` are MAML's.
+    evaluation_options = ("optimizer", "episodes")
+    presets: dict[str, dict[str, Any]]  # Their `iterations` are MAML's.
     observation_size: int
     action_size: int
+    discrete = False  # Whether an action is one of `action_size` choices.
     hidden = 64  # Units in each of the policy's two hidden layers.
 
-    @abstractmethod
-    def draw(self, rng: np.random.Generator, count: int, split: str) -> list[Any]:
-        """Draw tasks independently."""
-
-    @abstractmethod
-    def check_task(self, task: Any) -> Any:
-        """A task that the user gave, in the form that `draw` gives. Raises BadInput."""
-
-    @abstractmethod
-    def simulators(self, workers: int) -> AbstractContextManager[Simulators]:
-        """Simulators, and the threads or processes that they need until the block ends."""
-
-    def frequencies(self) -> np.ndarray:
-        """How often each group of training tasks comes up; a continuum has no groups."""
-        return np.empty(0)
+    @property
+    def rates(self) -> Rates:
+        """The four methods' default rates."""
+        return TABLE_1[self.name]
 
     def defaults(self, method: Method, preset: str, given: dict[str, Any]) -> dict[str, Any]:
         settings, rates = at_preset(self.presets, preset), self.rates
+        if groups := len(self.tasks("train")):
+            settings["sampling"] = "uniform" if method.robust else "natural"
+        if method.robust:
+            if not groups or given.get("M") == 1:
+                raise BadInput(
+                    "A tr- method compares groups of tasks within a batch, so it needs M of at "
+                    f"least 2 and a problem with groups. {self.name} has {groups}."
+                )
+            # The weights are near 1/groups. A short run holds a larger rate, so they can travel.
+            settings["eta_p"] = {"study": 0.1, "paper": 0.02}.get(preset, 0.2) / groups
         if method.adapts:
             settings["second_order"] = True
         else:  # DRS samples one batch an iteration where MAML samples two.
@@ -78,14 +101,40 @@ class Family(BaseProblem):
         penalty = {"kl_penalty": 1e-3 if adaptive else 5e-4, "adaptive_kl": adaptive}
         return settings | penalty | {"lr": rates.promp_lr, "alpha": rates.promp_alpha}
 
-    @property
-    def rates(self) -> Rates:
-        """The four methods' default rates."""
-        return TABLE_1[self.name]
+    @abstractmethod
+    def tasks(self, split: str) -> Sequence[Any]:
+        """The names of a split's groups, or none."""
 
-    def control(self, action: np.ndarray) -> np.ndarray:
-        """u = clip(a/10, −1, 1), as in the authors' code: a unit Gaussian explores gently."""
-        return np.clip(action.astype(float) / 10, -1, 1)
+    @abstractmethod
+    def member(self, rng: np.random.Generator, group: int, split: str) -> Any:
+        """Draw a task of a group. Where there are no groups, `group` means nothing."""
+
+    def frequencies(self, split: str = "train") -> np.ndarray:
+        """How often each group naturally comes up."""
+        count = max(1, len(self.tasks(split)))
+        return np.full(count, 1 / count)
+
+    def draw(self, rng: np.random.Generator, count: int, split: str) -> list[Any]:
+        """Draw tasks independently, at their natural frequencies."""
+        natural = self.frequencies(split)
+        return [self.member(rng, rng.choice(len(natural), p=natural), split) for _ in range(count)]
+
+    @abstractmethod
+    def check_task(self, task: Any) -> Any:
+        """A task that the user gave, in the form that `draw` gives. Raises BadInput."""
+
+    @abstractmethod
+    def sampler(self, N: int, horizon: int, workers: int) -> AbstractContextManager[Sampler]:
+        """A sampler, with the threads or processes that it needs until the block ends."""
+
+    def features(self, observation: Any) -> np.ndarray:
+        """An observation that the user gave, as the policy sees it."""
+        size = self.observation_size
+        return finite_array(observation, (size,), f"An observation is {size} numbers")
+
+    @abstractmethod
+    def control(self, action: np.ndarray) -> Any:
+        """What the simulator is given for the policy's action."""
 
 
 def finite_array(value: Any, shape: tuple[int, ...], wanted: str) -> np.ndarray:

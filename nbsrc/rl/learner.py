@@ -2,54 +2,40 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
+from nbsrc.meta import minimax
 from nbsrc.meta.adam import adam_start, adam_step
 from nbsrc.meta.determinism import generator, threads
 from nbsrc.meta.inner import Params, moved, per_task, require_finite
 from nbsrc.meta.methods import Method
+from nbsrc.meta.problem import choose_tasks
 from nbsrc.parameters import BadInput
 from nbsrc.rl.advantages import Batch, batches
-from nbsrc.rl.family import Family, finite_array
+from nbsrc.rl.family import Episodes, Family
 from nbsrc.rl.objectives import InnerStep, Piece, log_likelihood, policy_gradient, surrogate
 from nbsrc.rl.outer import ppo, trpo
-from nbsrc.rl.policy import initial_policy, network, sample_actions
-from nbsrc.rl.sampler import Episodes, sample
+from nbsrc.rl.policy import AdaptedPolicy, initial_policy
 from nbsrc.rl.settings import Settings
 
 STEPS_IN_CACHE = 4096  # Gradients are taken on pieces of tasks that hold about this many steps.
 TARGET_KL = 0.01  # An adaptive penalty holds ProMP's K near this.
 
 
-@dataclass(frozen=True)
-class AdaptedPolicy:
-    """A policy for one task."""
-
-    family: Family
-    parameters: Params
-
-    def act(self, observation: Any, rng: np.random.Generator | None = None) -> np.ndarray:
-        """The environment's control: the policy's mean, or with `rng` a draw, as in training."""
-        size = self.family.observation_size
-        seen = finite_array(observation, (size,), f"An observation is {size} numbers")
-        params, batch = per_task(self.parameters, 1), torch.from_numpy(seen).float()[None, None]
-        action = network(params, batch) if rng is None else sample_actions(params, batch, rng)
-        return self.family.control(action[0, 0].numpy())
-
-
 class PolicyLearner:
     """Holds what training changes in `state`. Its other methods need `with learner.working()`."""
 
     VERSION = 1  # Raise it whenever a change here or below alters a run's numbers.
-    task_names: Sequence[Any] = ()
 
     def __init__(self, family: Family, method: Method, settings: Settings, seed: int) -> None:
         self.problem, self.method, self.settings, self.seed = family, method, settings, seed
+        self.task_names, natural = family.tasks("train"), family.frequencies()
+        uniform = np.full(len(natural), 1 / len(natural))
+        self.frequencies = uniform if settings.sampling == "uniform" else natural
         self.samples_per_iteration = (
             settings.M * settings.N * settings.horizon * (1 + method.adapts)
         )
@@ -58,18 +44,20 @@ class PolicyLearner:
             "parameters": params,
             "adam": adam_start(params),
             "kl_penalty": settings.kl_penalty,
+            "task_weights": torch.tensor(uniform),
+            "return_scale": 0.0,
         }
 
     @contextmanager
     def working(self, workers: int, device: str) -> Iterator[None]:
         if device == "cuda":
             raise BadInput("device must be auto or cpu in RL, whose simulators run on the CPU.")
-        with threads(workers) as self.spread, self.problem.simulators(workers) as self.simulators:
-            yield
-
-    def _sample(self, params: Params, rng: np.random.Generator, until: str) -> Episodes:
         s = self.settings
-        return sample(self.problem, self.simulators, params, s.N, s.horizon, rng, until)
+        with (
+            threads(workers) as self.spread,
+            self.problem.sampler(s.N, s.horizon, workers) as self.sample,
+        ):
+            yield
 
     def _batches(self, episodes: Episodes, params: Params) -> list[Batch]:
         size = max(1, STEPS_IN_CACHE // (self.settings.N * self.settings.horizon))
@@ -82,25 +70,33 @@ class PolicyLearner:
     def step(self, iteration: int) -> dict[str, float]:
         """Sample a batch of tasks, for MAML before and after the inner step, and improve θ."""
         s, rng = self.settings, generator(self.seed, "step", iteration)
-        self.simulators.assign(self.problem.draw(rng, s.M, "train"), s.N)
+        groups = torch.from_numpy(rng.choice(len(self.frequencies), s.M, p=self.frequencies))
+        tasks = [self.problem.member(rng, group, "train") for group in groups.tolist()]
+        shares = minimax.episode_weights(self.state["task_weights"], groups).float()
         theta = per_task(self.state["parameters"], s.M)
-        before = after = self._sample(theta, rng, "batch")
-        simulated, first = before.rewards.size, self._batches(before, theta)
+        before = after = self.sample(theta, tasks, rng, "batch")
+        scored = self._batches(before, theta)
+        inner: Sequence[InnerStep | None] = [None] * len(scored)
         if self.method.adapts:
             objective = surrogate if self.method.outer == "ppo" else log_likelihood
-            inner = [InnerStep(objective, batch, s.alpha, s.second_order) for batch in first]
-            theta = moved(theta, self._slopes(first), s.alpha)
-            after = self._sample(theta, rng, "batch")
-            simulated += after.rewards.size
-            pieces = [
-                Piece(step, batch, torch.full((len(batch.counted),), 1 / s.M))
-                for step, batch in zip(inner, self._batches(after, theta), strict=True)
-            ]
+            inner = [InnerStep(objective, batch, s.alpha, s.second_order) for batch in scored]
+            theta = moved(theta, self._slopes(scored), s.alpha)
+            after = self.sample(theta, tasks, rng, "batch")
+            scored = self._batches(after, theta)
         else:  # Joint training pools all steps, so a task counts by its number of them.
-            steps = before.finished.sum()
-            pieces = [Piece(None, batch, batch.counted.sum(1) / steps) for batch in first]
-        scores = {"before": before.scores.mean(), "after": after.scores.mean()}
-        return scores | self._improve(pieces) | {"simulated": simulated}
+            steps = torch.from_numpy(before.finished.sum((0, 2))).float()
+            shares = shares * steps / steps.mean()
+        parts = shares.split([len(batch.counted) for batch in scored])
+        pieces = [Piece(*piece) for piece in zip(inner, scored, parts, strict=True)]
+        scores = after.scores()
+        returns = scores.pop("score")
+        return (
+            {"before": before.scores()["score"].mean(), "after": returns.mean()}
+            | {name: values.mean() for name, values in scores.items()}
+            | self._improve(pieces)
+            | (self._reweigh(groups, returns) if self.method.robust else {})
+            | {"simulated": before.simulated + after.simulated * self.method.adapts}
+        )
 
     def _improve(self, pieces: list[Piece]) -> dict[str, float]:
         s, state = self.settings, self.state
@@ -116,26 +112,69 @@ class PolicyLearner:
             diagnostics |= {"inner_kl": drift, "kl_penalty": eta}
             if s.adaptive_kl and not TARGET_KL / 1.5 <= drift <= TARGET_KL * 1.5:
                 state["kl_penalty"] = eta * 2 if drift > TARGET_KL else eta / 2
-        noise = params["log_std"].exp().mean()
-        require_finite("the policy", noise, *params.values())
+        if "log_std" in params:
+            diagnostics["action_std"] = float(params["log_std"].exp().mean())
+        require_finite("the policy", torch.tensor(list(diagnostics.values())), *params.values())
         state["parameters"] = params
-        return diagnostics | {"action_std": float(noise)}
+        return diagnostics
+
+    def _reweigh(self, groups: torch.Tensor, returns: np.ndarray) -> dict[str, float]:
+        """Algorithm 1's step for p, where a task's loss is minus its raw return, in one scale.
+
+        The scale is the widest spread of returns that any batch has shown. Subtracting the
+        batch's mean shifts every group's expected gradient alike, which the projection undoes;
+        it removes the noise that a large common reward would add.
+        """
+        state = self.state
+        scale = state["return_scale"] = max(state["return_scale"], float(returns.std()))
+        losses = torch.from_numpy((returns.mean() - returns) / (scale or 1))
+        g_p = minimax.weight_gradient(state["task_weights"], groups, losses)
+        state["task_weights"] = minimax.ascend(state["task_weights"], g_p, self.settings.eta_p)
+        return {"return_scale": scale, "largest_weight": float(state["task_weights"].max())}
 
     def _updated(
-        self, params: Params, alpha: float, optimizer: str, updates: int, *stream: Any
+        self,
+        params: Params,
+        tasks: list[Any],
+        updates: int,
+        alpha: float,
+        optimizer: str,
+        *stream: Any,
     ) -> Iterator[tuple[Params, Episodes]]:
-        """The assigned tasks' policies and episodes after 0, 1, …, `updates` updates."""
+        """The tasks' policies and episodes after 0, 1, …, `updates` updates."""
+        params = per_task(params, len(tasks))
         moments = adam_start(params)
         for update in range(updates + 1):
+            learning = update < updates and alpha > 0
             rng = generator(self.seed, *stream, update)
-            episodes = self._sample(params, rng, "task" if update < updates else "score")
+            episodes = self.sample(params, tasks, rng, "task" if learning else "score")
             yield params, episodes
-            if update < updates and alpha:
+            if learning:
                 slopes = self._slopes(self._batches(episodes, params))
                 if optimizer == "adam":
                     params = adam_step(params, {k: -v for k, v in slopes.items()}, moments, alpha)
                 else:
                     params = moved(params, slopes, alpha)
+
+    def test_tasks(
+        self, split: str, tasks: int | Sequence[Any] | None, episodes: int | None
+    ) -> list[tuple[Any, Any]]:
+        """Pairs of a name and a task. With `episodes`, that many draws share their group's name."""
+        family, rng = self.problem, generator(self.seed, split)
+        episodes, names = episodes or self.settings.episodes, family.tasks(split)
+        if isinstance(tasks, Sequence) and not (
+            episodes and all(isinstance(t, str | int | float) and t in names for t in tasks)
+        ):
+            given = enumerate(map(family.check_task, tasks))
+            return [pair for pair in given for _ in range(episodes or 1)]
+        if episodes and names:
+            groups = choose_tasks(names, tasks, split)
+            return [
+                (names[g], family.member(rng, g, split)) for g in groups for _ in range(episodes)
+            ]
+        assert not isinstance(tasks, Sequence)
+        drawn = enumerate(family.draw(rng, tasks or self.settings.tasks, split))
+        return [pair for pair in drawn for _ in range(episodes or 1)]
 
     def evaluate(
         self,
@@ -147,31 +186,30 @@ class PolicyLearner:
         tasks: int | Sequence[Any] | None,
         alpha: float,
         optimizer: str = "sgd",
+        episodes: int | None = None,
     ) -> pd.DataFrame:
         """The meta-test. Every task starts from `params`, and with its own fresh Adam if asked."""
-        s, rows = self.settings, []
-        if isinstance(tasks, Sequence):
-            chosen = [self.problem.check_task(task) for task in tasks]
-        else:
-            chosen = self.problem.draw(generator(self.seed, split), tasks or s.tasks, split)
-        for start in range(0, len(chosen), s.M):
-            some = chosen[start : start + s.M]
-            self.simulators.assign(some, s.N)
-            stages = self._updated(
-                per_task(params, len(some)), alpha, optimizer, updates, split, start
-            )
-            for update, (_, episodes) in enumerate(stages):
-                rows += [(start + i, update, score) for i, score in enumerate(episodes.scores)]
+        chosen, frames = self.test_tasks(split, tasks, episodes), []
+        for start in range(0, len(chosen), self.settings.M):
+            names, some = map(list, zip(*chosen[start : start + self.settings.M], strict=True))
+            stages = self._updated(params, some, updates, alpha, optimizer, split, start)
+            for update, (_, sampled) in enumerate(stages):
+                frames.append(pd.DataFrame({"task": names, "updates": update} | sampled.scores()))
             report(start + len(some), len(chosen))
-        return pd.DataFrame(sorted(rows), columns=["task", "updates", "score"])
+        by_update = pd.concat(frames).groupby(["task", "updates"], sort=False).mean()
+        return by_update.loc[list(dict.fromkeys(name for name, _ in chosen))].reset_index()
 
-    def evaluation_samples(self, updates: int, tasks: int | None, **_: Any) -> int:
+    def evaluation_samples(
+        self, split: str, updates: int, tasks: int | None, episodes: int | None = None, **_: Any
+    ) -> int:
         """The budget of `evaluate`."""
-        s = self.settings
-        return (tasks or s.tasks) * (updates + 1) * s.N * s.horizon
+        s, groups = self.settings, len(self.problem.tasks(split))
+        episodes = episodes or s.episodes
+        count = (tasks or (groups if episodes and groups else s.tasks)) * (episodes or 1)
+        return count * (updates + 1) * s.N * s.horizon
 
     def adapt(self, params: Params, task: Any, updates: int, alpha: float) -> AdaptedPolicy:
         """Adapt to one task as the meta-test does."""
-        self.simulators.assign([self.problem.check_task(task)], self.settings.N)
-        *_, (adapted, _) = self._updated(per_task(params, 1), alpha, "sgd", updates, "adapt")
+        tasks = [self.problem.check_task(task)]
+        *_, (adapted, _) = self._updated(params, tasks, updates, alpha, "sgd", "adapt")
         return AdaptedPolicy(self.problem, {name: value[0] for name, value in adapted.items()})

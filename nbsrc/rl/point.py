@@ -1,12 +1,20 @@
 """PointNavigation: a point in the plane looks for a hidden goal. Not in the paper, but quick."""
 
 from contextlib import nullcontext
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from nbsrc.rl.family import Family, Step, finite_array
-from nbsrc.rl.settings import Rates
+from nbsrc.rl.family import finite_array
+from nbsrc.rl.sampler import BatchedFamily, Goals, Step
+from nbsrc.rl.settings import Rates, scored_by_group
+
+PRESETS = {
+    "smoke": {"iterations": 2, "checkpoints": 3, "M": 4, "N": 4, "horizon": 20, "tasks": 4},
+    "quick": {"iterations": 20, "checkpoints": 5, "M": 10, "N": 10, "tasks": 40},
+    "study": {"iterations": 200, "checkpoints": 21, "M": 20, "N": 20, "tasks": 200},
+    "paper": {"iterations": 1000, "M": 40, "tasks": 1000},
+}
 
 
 class Points:
@@ -26,28 +34,45 @@ class Points:
         return Step(self.positions, -distance, np.zeros(distance.shape, dtype=bool))
 
 
-class PointNavigation(Family):
-    """Goals are uniform on [0, 2] × [−1, 1].
+class PointNavigation(BatchedFamily):
+    """A task is a goal (x, y)."""
 
-    The square's centre is away from the start, so joint training has something to learn too.
-    """
-
-    name = "PointNavigation"
-    presets: ClassVar = {
-        "smoke": {"iterations": 2, "checkpoints": 3, "M": 4, "N": 4, "horizon": 20, "tasks": 4},
-        "quick": {"iterations": 20, "checkpoints": 5, "M": 10, "N": 10, "tasks": 40},
-        "study": {"iterations": 200, "checkpoints": 21, "M": 20, "N": 20, "tasks": 200},
-        "paper": {"iterations": 1000, "M": 40, "tasks": 1000},
-    }
     rates = Rates(3e-3, 0.3, 3e-3, 0.03, 0.3, 0.03)  # Round numbers, not a search's result.
     observation_size = action_size = 2
     hidden = 32
 
-    def draw(self, rng: np.random.Generator, count: int, split: str) -> list[Any]:
-        return list(rng.uniform((0, -1), (2, 1), (count, 2)))
+    def __init__(self, name: str, presets: dict[str, Any], goals: dict[str, Goals]) -> None:
+        self.name, self.presets, self.goals = name, presets, goals
 
     def check_task(self, task: Any) -> np.ndarray:
-        return finite_array(task, (2,), "A task of PointNavigation is a goal (x, y)")
+        return finite_array(task, (2,), f"A task of {self.name} is a goal (x, y)")
 
     def simulators(self, workers: int) -> nullcontext[Points]:
         return nullcontext(Points())
+
+
+POINTS = [
+    # Goals are uniform on [0, 2] × [−1, 1]. The square's centre is away from the start, so joint
+    # training has something to learn too.
+    PointNavigation(
+        "PointNavigation",
+        PRESETS,
+        {
+            "near left": Goals((0, 0), (1, 1), 0.25),
+            "near right": Goals((0, -1), (1, 0), 0.25),
+            "far left": Goals((1, 0), (2, 1), 0.25),
+            "far right": Goals((1, -1), (2, 0), 0.25),
+        },
+    ),
+    # One goal in twenty-five lies far behind the start.
+    PointNavigation(
+        "PointNavigationRare",
+        scored_by_group(PRESETS),
+        {
+            "left": Goals((0.5, 0.25), (1, 0.75), 0.32),
+            "ahead": Goals((0.5, -0.25), (1, 0.25), 0.32),
+            "right": Goals((0.5, -0.75), (1, -0.25), 0.32),
+            "behind": Goals((-2, -0.25), (-1.5, 0.25), 0.04),
+        },
+    ),
+]

@@ -1,17 +1,19 @@
-"""A diagonal Gaussian policy whose mean is a tanh network, as functions of its parameters.
+"""A tanh network as a policy: a diagonal Gaussian's mean, or the logits of discrete actions.
 
 Parameters carry a leading task axis, so that each task can act with its own adapted copy.
 """
 
 import math
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Independent, Normal
+from torch.distributions import Categorical, Distribution, Independent, Normal
 
-from nbsrc.meta.inner import Params
+from nbsrc.meta.inner import Params, per_task
 from nbsrc.rl.family import Family
 
 MIN_LOG_STD = math.log(1e-6)
@@ -20,7 +22,7 @@ MIN_LOG_STD = math.log(1e-6)
 def initial_policy(family: Family, rng: np.random.Generator) -> Params:
     """Glorot-uniform weights, zero biases and unit noise, with no task axis yet."""
     sizes = (family.observation_size, family.hidden, family.hidden, family.action_size)
-    params = {"log_std": torch.zeros(family.action_size)}
+    params = {} if family.discrete else {"log_std": torch.zeros(family.action_size)}
     for layer, shape in enumerate(pairwise(sizes)):
         limit = math.sqrt(6 / sum(shape))
         params[f"weight{layer}"] = torch.from_numpy(rng.uniform(-limit, limit, shape)).float()
@@ -29,7 +31,7 @@ def initial_policy(family: Family, rng: np.random.Generator) -> Params:
 
 
 def network(params: Params, observations: Tensor) -> Tensor:
-    """[task, step, observation] → the mean actions, [task, step, action]."""
+    """[task, step, observation] → means or logits, [task, step, action]."""
     x = observations
     for layer in range(3):
         x = torch.baddbmm(params[f"bias{layer}"][:, None], x, params[f"weight{layer}"])
@@ -37,17 +39,41 @@ def network(params: Params, observations: Tensor) -> Tensor:
     return x
 
 
-def _std(params: Params) -> Tensor:
+def standard_deviation(params: Params) -> Tensor:
+    """Of the Gaussian, [task, 1, action]: learned, and the same in every state."""
     return params["log_std"].clamp(min=MIN_LOG_STD).exp()[:, None]
 
 
 def distribution(params: Params, observations: Tensor) -> Distribution:
     """π(· | observation), with batch shape [task, step]."""
-    normal = Normal(network(params, observations), _std(params), validate_args=False)
+    if "log_std" not in params:
+        return Categorical(logits=network(params, observations), validate_args=False)
+    normal = Normal(network(params, observations), standard_deviation(params), validate_args=False)
     return Independent(normal, 1, validate_args=False)
 
 
 def sample_actions(params: Params, observations: Tensor, rng: np.random.Generator) -> Tensor:
     """Draw from π, with noise from `rng`."""
     mean = network(params, observations)
-    return mean + _std(params) * torch.from_numpy(rng.standard_normal(mean.shape, dtype=np.float32))
+    if "log_std" not in params:
+        return (mean + torch.from_numpy(rng.gumbel(size=mean.shape))).argmax(-1)
+    return mean + standard_deviation(params) * torch.from_numpy(
+        rng.standard_normal(mean.shape, dtype=np.float32)
+    )
+
+
+@dataclass(frozen=True)
+class AdaptedPolicy:
+    """A policy for one task."""
+
+    family: Family
+    parameters: Params
+
+    def act(self, observation: Any, rng: np.random.Generator | None = None) -> Any:
+        """The environment's action: the likeliest one, or with `rng` a draw, as in training."""
+        params = per_task(self.parameters, 1)
+        seen = torch.from_numpy(self.family.features(observation)).float()[None, None]
+        action = (
+            distribution(params, seen).mode if rng is None else sample_actions(params, seen, rng)
+        )
+        return self.family.control(action[0, 0].numpy())

@@ -6,22 +6,31 @@ batch of them share them. qpos begins with x, the height z and the torso's angle
 
 import copy
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib.resources import files
-from typing import Any, ClassVar
+from itertools import pairwise
+from typing import Any
 
 import mujoco
 import numpy as np
 from mujoco.rollout import Rollout
 
 from nbsrc.parameters import BadInput, check_name
-from nbsrc.rl.family import Family, Step, finite_array
+from nbsrc.rl.family import finite_array
+from nbsrc.rl.sampler import BatchedFamily, Goals, Step
+from nbsrc.rl.settings import TABLE_1, Rates, scored_by_group
 
 # In RandParams each element of these arrays is scaled by base^s, with its own s ~ U(−3, 3).
 BASES = {"body_mass": 1.5, "body_inertia": 1.5, "dof_damping": 1.3, "geom_friction": 1.5}
+PRESETS = {
+    "smoke": {"iterations": 2, "checkpoints": 3, "M": 2, "N": 2, "horizon": 20, "tasks": 2},
+    "quick": {"iterations": 10, "checkpoints": 3, "M": 5, "N": 2, "horizon": 200, "tasks": 5},
+    "study": {"iterations": 50, "checkpoints": 6, "M": 10, "N": 5, "tasks": 20},
+    "paper": {"iterations": 1000, "checkpoints": 21, "M": 40, "N": 20, "tasks": 1000},
+}
 
 
 def _always(qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
@@ -38,15 +47,8 @@ def _hopper_upright(qpos: np.ndarray, qvel: np.ndarray) -> np.ndarray:
 
 
 @dataclass(eq=False)
-class Robot(Family):
-    """With a `top_speed`, a task is a goal speed up to it. Without, it is a dict of factors."""
-
-    presets: ClassVar = {
-        "smoke": {"iterations": 2, "checkpoints": 3, "M": 2, "N": 2, "horizon": 20, "tasks": 2},
-        "quick": {"iterations": 10, "checkpoints": 3, "M": 5, "N": 2, "horizon": 200, "tasks": 5},
-        "study": {"iterations": 50, "checkpoints": 6, "M": 10, "N": 5, "tasks": 20},
-        "paper": {"iterations": 1000, "checkpoints": 21, "M": 40, "N": 20, "tasks": 1000},
-    }
+class Robot(BatchedFamily):
+    """With `goals`, a task is a goal speed. Without, it is a dict of factors."""
 
     name: str
     xml: str
@@ -54,7 +56,8 @@ class Robot(Family):
     frame_skip: int
     continues: Callable[[np.ndarray, np.ndarray], np.ndarray]
     alive_bonus: float
-    top_speed: float | None = None
+    goals: dict[str, Goals] = field(default_factory=dict)
+    presets: dict[str, dict[str, Any]] = field(default_factory=lambda: PRESETS)
     control_cost: float = 1e-3
     reset_noise: float = 0.005
     gaussian_reset: bool = False  # Of the velocities; positions are always uniform.
@@ -82,17 +85,18 @@ class Robot(Family):
         model = hashlib.sha256(self.path.read_bytes()).hexdigest()[:12]
         return f"mujoco {mujoco.__version__}, {self.xml} {model}"
 
-    def draw(self, rng: np.random.Generator, count: int, split: str) -> list[Any]:
-        if self.top_speed:
-            return rng.uniform(0, self.top_speed, count).tolist()
+    @property
+    def rates(self) -> Rates:
+        return TABLE_1[self.name.replace("RareVel", "RandVel")]
+
+    def member(self, rng: np.random.Generator, group: int, split: str) -> Any:
+        if self.goals:
+            return super().member(rng, group, split)
         shapes = {name: getattr(self.nominal, name).shape for name in BASES}
-        return [
-            {name: base ** rng.uniform(-3, 3, shapes[name]) for name, base in BASES.items()}
-            for _ in range(count)
-        ]
+        return {name: base ** rng.uniform(-3, 3, shapes[name]) for name, base in BASES.items()}
 
     def check_task(self, task: Any) -> Any:
-        if self.top_speed:
+        if self.goals:
             return float(finite_array(task, (), "A task of this robot is a goal speed"))
         if not isinstance(task, Mapping):
             raise BadInput(
@@ -129,7 +133,7 @@ class Robot(Family):
     def reward(self, moved: np.ndarray, control: np.ndarray, goal: Any) -> np.ndarray:
         """For a step that `moved` along x. The step that ends an episode earns the bonus too."""
         speed = moved / (self.timestep * self.frame_skip)
-        progress = -abs(speed - goal) if self.top_speed else speed
+        progress = -abs(speed - goal) if self.goals else speed
         return self.alive_bonus + progress - self.control_cost * (control**2).sum(-1)
 
     @contextmanager
@@ -147,7 +151,7 @@ class Herd:
 
     def assign(self, tasks: list[Any], N: int) -> None:
         robot, nominal = self.robot, self.robot.nominal
-        if robot.top_speed:
+        if robot.goals:
             self.goals, models = np.array(tasks)[:, None], [nominal] * len(tasks)
         else:
             self.goals, models = np.empty(0), [copy.copy(nominal) for _ in tasks]
@@ -182,24 +186,43 @@ class Herd:
 
 
 # walker2d.xml keeps the unequal foot frictions that the authors had; walker2d_v5.xml does not.
+def _speeds(edges: Iterable[float], frequencies: list[float]) -> dict[str, Goals]:
+    bands = zip(pairwise(edges), frequencies, strict=True)
+    return {f"{low:g} to {high:g} m/s": Goals(low, high, share) for (low, high), share in bands}
+
+
+_CHEETAH = Robot(
+    "HalfCheetahRandVel",
+    "half_cheetah.xml",
+    0.01,
+    5,
+    _always,
+    alive_bonus=0,
+    goals=_speeds(np.linspace(0, 3, 5), [0.25] * 4),
+    control_cost=0.05,
+    reset_noise=0.1,
+    gaussian_reset=True,
+    velocity_clip=np.inf,
+)
 _ALL = (
     Robot("HopperRandParams", "hopper.xml", 0.004, 4, _hopper_upright, alive_bonus=1),
     Robot("Walker2DRandParams", "walker2d.xml", 0.004, 4, _walker_upright, alive_bonus=1),
+    _CHEETAH,
     Robot(
-        "HalfCheetahRandVel",
-        "half_cheetah.xml",
-        0.01,
-        5,
-        _always,
-        alive_bonus=0,
-        top_speed=3,
-        control_cost=0.05,
-        reset_noise=0.1,
-        gaussian_reset=True,
-        velocity_clip=np.inf,
+        "Walker2DRandVel",
+        "walker2d.xml",
+        0.002,
+        8,
+        _walker_upright,
+        alive_bonus=15,
+        goals=_speeds(np.linspace(0, 10, 5), [0.25] * 4),
     ),
-    Robot(
-        "Walker2DRandVel", "walker2d.xml", 0.002, 8, _walker_upright, alive_bonus=15, top_speed=10
+    # Ours: one goal in twenty-five is fast.
+    replace(
+        _CHEETAH,
+        name="HalfCheetahRareVel",
+        presets=scored_by_group(PRESETS),
+        goals=_speeds([0, 0.25, 0.5, 0.75], [0.32] * 3) | _speeds([2, 2.25], [0.04]),
     ),
 )
 ROBOTS = {robot.name: robot for robot in _ALL}

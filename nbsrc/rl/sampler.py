@@ -1,65 +1,99 @@
-"""Collects episodes from M × N simulators, under one batched policy pass a step."""
+"""Collects episodes from M × N simulators in lockstep, under one batched policy pass a step."""
 
-from typing import NamedTuple
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 
 from nbsrc.meta.inner import Params, require_finite
-from nbsrc.rl.family import Family, Simulators
+from nbsrc.rl.family import Episodes, Family, Sampler
+from nbsrc.rl.play import gentle
 from nbsrc.rl.policy import sample_actions
 
 
-class Episodes(NamedTuple):
-    """Arrays of [time, task, simulator, ...]. A simulator's episodes follow one another."""
+class Step(NamedTuple):
+    """What every simulator did in one step. Arrays are [task, simulator, ...]."""
 
-    observations: np.ndarray
-    actions: np.ndarray
-    rewards: np.ndarray
-    ages: np.ndarray  # The step's index within its episode.
-    ends: np.ndarray  # Whether it is the last step of an episode that counts.
+    observation: np.ndarray
+    reward: np.ndarray
+    ended: np.ndarray
 
-    @property
-    def finished(self) -> np.ndarray:
-        """The steps of episodes that count: those with an end at or after them."""
-        return np.logical_or.accumulate(self.ends[::-1])[::-1]
 
-    @property
-    def scores(self) -> np.ndarray:
-        """Each task's mean return over the first episode of each of its simulators.
+class Simulators(Protocol):
+    """N simulators for each of M tasks, which advance together."""
 
-        The authors take the first N episodes to finish, which favours early falls.
-        """
-        first = np.cumsum(self.ends, axis=0) - self.ends == 0
-        return (self.rewards * first).sum(0).mean(-1)
+    def assign(self, tasks: list[Any], N: int) -> None:
+        """Take up these tasks. A reset of every simulator follows."""
+
+    def reset(self, which: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Restart the simulators marked in `which`, and return the observations of all."""
+
+    def step(self, controls: np.ndarray) -> Step:
+        """Advance all. `ended` marks a fall or the like; the sampler keeps the horizon."""
+
+
+class Goals(NamedTuple):
+    """A group of tasks: goals that are uniform between two bounds."""
+
+    low: Any
+    high: Any
+    frequency: float
+
+
+class BatchedFamily(Family):
+    """A family whose simulators are arrays. Training and test tasks share one distribution."""
+
+    goals: dict[str, Goals]  # Empty where a task is not a goal.
+
+    def tasks(self, split: str) -> Sequence[str]:
+        return list(self.goals)
+
+    def frequencies(self, split: str = "train") -> np.ndarray:
+        return np.array([group.frequency for group in self.goals.values()] or [1.0])
+
+    def member(self, rng: np.random.Generator, group: int, split: str) -> Any:
+        low, high, _ = list(self.goals.values())[group]
+        return rng.uniform(low, high)
+
+    def control(self, action: np.ndarray) -> np.ndarray:
+        return gentle(action)
+
+    @abstractmethod
+    def simulators(self, workers: int) -> AbstractContextManager[Simulators]:
+        """Simulators, and the threads that they need until the block ends."""
+
+    @contextmanager
+    def sampler(self, N: int, horizon: int, workers: int) -> Iterator[Sampler]:
+        with self.simulators(workers) as simulators:
+            yield partial(sample, simulators, N, horizon)
 
 
 def sample(
-    family: Family,
     simulators: Simulators,
-    params: Params,
     N: int,
     horizon: int,
+    params: Params,
+    tasks: list[Any],
     rng: np.random.Generator,
-    until: str = "batch",
+    until: str,
 ) -> Episodes:
     """Run each task's policy, restarting a simulator whenever its episode ends.
 
-    `until` says when to stop; episodes that are unfinished then do not count.
-    - "batch": finished episodes hold M·N·horizon steps in all, as in the authors' training.
-    - "task": they hold N·horizon steps for each task, as if it had been sampled alone.
-    - "score": every simulator has finished one episode.
+    Episodes that are unfinished when the sampling stops do not count.
     """
-    M = len(params["bias0"])
-    age = np.zeros((M, N), dtype=int)
-    collecting = np.ones((M, 1), dtype=bool)
+    M, steps = len(tasks), []
+    age, collecting = np.zeros((M, N), dtype=int), np.ones((M, 1), dtype=bool)
+    simulators.assign(tasks, N)
     observation = simulators.reset(np.ones((M, N), dtype=bool), rng)
-    steps = []
     while collecting.any():
         seen = observation.astype(np.float32)
         action = sample_actions(params, torch.from_numpy(seen), rng)
         require_finite("the policy's actions", action)
-        observation, reward, ended = simulators.step(family.control(action.numpy()))
+        observation, reward, ended = simulators.step(gentle(action.numpy()))
         ended = ended | (age + 1 == horizon)
         steps.append((seen, action.numpy(), reward, age, ended & collecting))
         age = np.where(ended, 0, age + 1)
@@ -70,4 +104,5 @@ def sample(
             elif finished.sum() >= M * N * horizon or (until == "score" and finished.all()):
                 break
             observation = simulators.reset(ended, rng)
-    return Episodes(*map(np.stack, zip(*steps, strict=True)))
+    observations, actions, rewards, ages, ends = map(np.stack, zip(*steps, strict=True))
+    return Episodes(observations, actions, rewards, ages, ends, rewards.size)

@@ -1,7 +1,7 @@
 """The settings of an RL run, and their values in Gao & Sener's A.1."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nbsrc.parameters import check_size
 
@@ -16,7 +16,10 @@ class Settings:
     N: int  # Simulators for each task: the paper's L.
     horizon: int
     alpha: float  # The inner rate; for DRS, only the meta-test's rate.
-    tasks: int  # Test tasks in an evaluation.
+    tasks: int  # An evaluation draws this many tasks,
+    episodes: int  # or else this many from each group.
+    sampling: str
+    eta_p: float  # In Algorithm 1's units, with returns divided by their scale as the losses.
     lr: float
     epochs: int  # Adam steps on each batch.
     max_kl: float  # TRPO's δ.
@@ -26,6 +29,15 @@ class Settings:
 
     def __post_init__(self) -> None:
         check_size("M × N × horizon", self.M * self.N * self.horizon, 10_000_000)
+
+
+def scored_by_group(presets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """The same presets, but evaluating each group of tasks, so that a rare one is not missed."""
+    return {
+        preset: {k: v for k, v in sizes.items() if k != "tasks"}
+        | {"episodes": max(2, sizes["tasks"] // 4)}
+        for preset, sizes in presets.items()
+    }
 
 
 class Rates(NamedTuple):

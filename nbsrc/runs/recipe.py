@@ -12,7 +12,8 @@ from nbsrc.meta.problem import BaseProblem
 from nbsrc.parameters import BadInput, check, check_all, check_name
 from nbsrc.rl.family import Family
 from nbsrc.rl.learner import PolicyLearner
-from nbsrc.rl.point import PointNavigation
+from nbsrc.rl.manipulation import META_WORLD
+from nbsrc.rl.point import POINTS
 from nbsrc.rl.robots import ROBOTS
 from nbsrc.supervised.catalog import SUPERVISED
 from nbsrc.supervised.learner import FewShotLearner
@@ -20,7 +21,7 @@ from nbsrc.supervised.learner import FewShotLearner
 Learner = PolicyLearner | FewShotLearner
 
 PROBLEMS: dict[str, BaseProblem] = {
-    problem.name: problem for problem in (*SUPERVISED, PointNavigation(), *ROBOTS.values())
+    problem.name: problem for problem in (*SUPERVISED, *POINTS, *ROBOTS.values(), *META_WORLD)
 }
 
 

@@ -1,5 +1,6 @@
 """A stored run: its tables, its parameters, and what can be done with them."""
 
+import copy
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
@@ -56,7 +57,7 @@ class Run:
 
     @property
     def task_weights(self) -> pd.Series | None:
-        """The latest p by task, or None where tasks are drawn afresh from a continuum."""
+        """The latest p by task, or None where the tasks fall into no groups."""
         if not (names := self._state["task_names"]):
             return None
         weights = self._state["learner"]["task_weights"].numpy()
@@ -109,6 +110,7 @@ class Run:
         tasks: int | Iterable[Any] | None = None,
         checkpoint: int | None = None,
         alpha: float | None = None,
+        seed: int | None = None,
         workers: int | None = None,
         device: str = "auto",
         progress: bool | Report = True,
@@ -118,8 +120,8 @@ class Run:
 
         `tasks` is a number of tasks or a list of them. `checkpoint` is one of `self.checkpoints`;
         0 is the untrained start. `updates` and `alpha` default to the run's own. Options are
-        `optimizer="adam"` in RL, and `episodes` for each task in supervised problems. Runs with
-        one seed meet the same tasks.
+        `episodes`, the fresh attempts that a task's score averages, and in RL `optimizer="adam"`.
+        Runs meet the same tasks and episodes under one `seed`, which defaults to their own.
         """
         options = check_all(options, dict.fromkeys(self.learner.problem.evaluation_options))
         if isinstance(tasks, Iterable) and not isinstance(tasks, str):
@@ -132,12 +134,13 @@ class Run:
         options |= {"split": check("split", split), "tasks": tasks} | self._adaptation(
             updates, alpha
         )
-        params = self._at(checkpoint)
+        params, learner = self._at(checkpoint), copy.copy(self.learner)
+        learner.seed = self.seed if seed is None else check("seed", seed)
         with (
-            self.learner.working(worker_count(workers), check("device", device)),
+            learner.working(worker_count(workers), check("device", device)),
             reporter(progress, "Evaluating") as report,
         ):
-            scores = self.learner.evaluate(params, report, **options)
+            scores = learner.evaluate(params, report, **options)
         if not np.isfinite(scores["score"]).all():
             raise FloatingPointError(f"Adapting at alpha={options['alpha']} overflowed. Lower it.")
         return scores

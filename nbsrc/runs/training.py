@@ -150,10 +150,10 @@ class Trainer:
         state, learned, at = self.state, self.learner.state, self.iteration
         self._append("history", self.rows)
         if at in self.kept:
-            kept = {k: v for k, v in learned.items() if k in ("parameters", "task_weights")}
+            kept = {"parameters": learned["parameters"], "task_weights": learned["task_weights"]}
             self.folder.save(checkpoint_name(at), kept)
             state["checkpoints"].append(at)
-            weights = zip(state["task_names"], kept.get("task_weights", ()), strict=True)
+            weights = zip(state["task_names"], kept["task_weights"], strict=False)
             self._append(
                 "task_weights",
                 [{"iteration": at, "task": task, "weight": float(p)} for task, p in weights],

@@ -33,8 +33,10 @@ def _rates(recipe: Recipe) -> tuple[float, float]:
         "tasks": 1,
         "alpha": recipe.settings.alpha,
     }
+    few["episodes"] = min(recipe.settings.episodes or 2, recipe.settings.M)
     with learner.working(1, "auto"):
         params = learner.state["parameters"]
+        learner.step(1)  # Builds whatever is built once.
         testing = _seconds(lambda: learner.evaluate(params, lambda *_: None, **few))
         training = _seconds(lambda: learner.step(1))
     return training / learner.samples_per_iteration, testing / learner.evaluation_samples(**few)
@@ -43,13 +45,13 @@ def _rates(recipe: Recipe) -> tuple[float, float]:
 def estimate(plan: Plan) -> pd.DataFrame:
     """Runs, jobs, samples and core-hours for each problem and method, as if none were done yet.
 
-    RL is timed on one task's simulators with an untrained policy, and scaled by the steps.
+    RL is timed on two tasks' simulators with an untrained policy, and scaled by the steps.
     """
     rows = []
     probes: dict[object, Recipe] = {}  # One timing serves all runs of a shape.
     for recipe, evaluations in plan.items():
         s, learner = recipe.settings, recipe.learner()
-        small = s if METHODS[recipe.method].outer == "adam" else replace(s, M=1)
+        small = s if METHODS[recipe.method].outer == "adam" else replace(s, M=min(s.M, 2))
         key = (recipe.problem, recipe.method, small.M, s.N, getattr(s, "ways", None))
         training, testing = _rates(probes.setdefault(key, replace(recipe, settings=small)))
         tests = [e.arguments for e in evaluations for _ in e.checkpoints(recipe)]

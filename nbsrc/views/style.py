@@ -33,6 +33,10 @@ METHODS = {
     "promp": ("ProMP", BLUE, "-"),
     "drs-trpo": ("DRS+TRPO", ORANGE, ":"),
     "trpo-maml": ("TRPO-MAML", SKY, "-."),
+    "tr-drs-ppo": ("TR-DRS+PPO", PURPLE, ":"),
+    "tr-promp": ("TR-ProMP", GREEN, "-."),
+    "tr-drs-trpo": ("TR-DRS+TRPO", "#882255", "--"),
+    "tr-trpo-maml": ("TR-TRPO-MAML", "#117733", "-"),
 }
 
 

@@ -1,0 +1,76 @@
+"""Collects episodes from environments that step in Python, over worker processes."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from nbsrc.machine import processes
+from nbsrc.meta.inner import Params, require_finite
+from nbsrc.rl.family import Episodes, Family, Sampler
+from nbsrc.rl.play import Job, Player, install, play
+from nbsrc.rl.policy import standard_deviation
+
+
+class SteppedFamily(Family):
+    """Each simulator plays whole episodes until it has `horizon` steps, so none is dropped."""
+
+    @abstractmethod
+    def player(self, horizon: int) -> Player:
+        """What a worker needs to play this family's tasks. It must not refer to the family."""
+
+    def control(self, action: np.ndarray) -> Any:
+        return self.player(1).control(action)
+
+    @contextmanager
+    def sampler(self, N: int, horizon: int, workers: int) -> Iterator[Sampler]:
+        player = self.player(horizon)
+        with ExitStack() as stack:
+            stack.callback(player.environment.close)
+            pool = stack.enter_context(processes(workers, install, player)) if workers > 1 else None
+
+            def sample(
+                params: Params, tasks: list[Any], rng: np.random.Generator, until: str
+            ) -> Episodes:
+                # Each simulator has its own seed, so it matters not which worker plays it.
+                seeds, steps = (
+                    rng.integers(2**63, size=(len(tasks), N)),
+                    1 if until == "score" else horizon,
+                )
+                jobs = [
+                    Job(task, policy, seed, steps)
+                    for task, policy, own in zip(tasks, _policies(params), seeds, strict=True)
+                    for seed in own
+                ]
+                chunk = max(1, min(N, len(jobs) // (8 * workers)))
+                streams = pool.map(play, jobs, chunksize=chunk) if pool else map(player, jobs)
+                return _padded(list(streams), N)
+
+            yield sample
+
+
+def _policies(params: Params) -> list[dict[str, np.ndarray]]:
+    """Each task's policy as `play.act` takes it."""
+    params = params | ({"std": standard_deviation(params)[:, 0]} if "log_std" in params else {})
+    require_finite("the policy", *params.values())
+    tasks = range(len(params["bias0"]))
+    return [{name: value[task].numpy() for name, value in params.items()} for task in tasks]
+
+
+def _padded(streams: list[list[np.ndarray]], N: int) -> Episodes:
+    """Stack the simulators' steps side by side, with zeros after each one's last."""
+    lengths = [len(stream[0]) for stream in streams]
+
+    def stacked(columns: tuple[np.ndarray, ...]) -> np.ndarray:
+        array = np.zeros((max(lengths), len(columns), *columns[0].shape[1:]), columns[0].dtype)
+        for simulator, column in enumerate(columns):
+            array[: len(column), simulator] = column
+        return array.reshape(len(array), -1, N, *array.shape[2:])
+
+    seen, actions, rewards, ages, ends, successes = map(stacked, zip(*streams, strict=True))
+    told = any(not np.isnan(stream[-1]).all() for stream in streams)
+    return Episodes(
+        seen, actions, rewards, ages, ends, sum(lengths), successes > 0 if told else None
+    )
