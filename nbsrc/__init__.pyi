@@ -8,3 +8,5 @@ from .runs.training import Diverged as Diverged
 from .runs.training import train as train
 from .study.statistics import prob_better as prob_better
 from .study.sweeps import sweep as sweep
+from .supervised.image_folder import ImageFolder as ImageFolder
+from .supervised.table import Table as Table

@@ -9,14 +9,17 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from nbsrc.meta import minimax
 from nbsrc.meta.adam import adam_start, adam_step
 from nbsrc.meta.determinism import generator, threads, torch_seeded
-from nbsrc.meta.inner import Params, adapt, detached, per_task, require_finite
+from nbsrc.meta.inner import Params, adapt, detached, per_task, require_finite, summed
 from nbsrc.meta.methods import Method
 from nbsrc.parameters import BadInput
+from nbsrc.supervised.devices import MEMORY, choose_device, moved_to, repeatable
 from nbsrc.supervised.network import Network
+from nbsrc.supervised.probe import check_model, draws_random_numbers
 from nbsrc.supervised.problem import Examples, Problem
 from nbsrc.supervised.settings import Settings
 
@@ -28,11 +31,13 @@ class AdaptedModel:
     problem: Problem
     network: Network
     parameters: Params
+    support: Tensor
 
     def predict(self, x: Any) -> np.ndarray:
         """Predictions for new inputs."""
         self.network.set_training(False)
-        outputs = self.network(per_task(self.parameters, 1), {}, self.problem.inputs(x)[None])
+        inputs = self.problem.inputs(x)[None]
+        outputs = self.network(per_task(self.parameters, 1), {}, inputs, self.support)
         return self.problem.predictions(outputs[0], x)
 
 
@@ -52,13 +57,21 @@ class FewShotLearner:
         self.problem, self.method, self.settings, self.seed = problem, method, settings, seed
         self.own_model = model is not None
         self.task_names = problem.tasks("train")
-        self.samples_per_iteration = settings.M * (settings.N + settings.queries)
+        self.samples_per_iteration = settings.M * settings.examples(settings.N + settings.queries)
         n = len(self.task_names)
         self.frequencies = (
             problem.frequencies() if settings.sampling == "natural" else np.full(n, 1 / n)
         )
         with torch_seeded(generator(seed, "start")):
             self.network = Network(problem.model() if model is None else model)
+            sample = None if model is None else self._sample()
+            if sample:
+                check_model(self.network, *sample, problem.outputs)
+            if problem.training_classes and not method.adapts:
+                self.network.widen(problem.outputs, problem.training_classes)
+                if sample:
+                    check_model(self.network, *sample, problem.training_classes)
+            self.random = bool(sample and draws_random_numbers(self.network, sample[0]))
         params = self.network.tensors()
         self.state: dict[str, Any] = {
             "parameters": params,
@@ -66,10 +79,46 @@ class FewShotLearner:
             "task_weights": torch.full((n,), 1 / n, dtype=torch.float64),
         }
 
+    def _sample(self) -> tuple[Tensor, Tensor]:
+        """The inputs of one episode, to try a user's model on."""
+        s, rng = self.settings, generator(self.seed, "start", 0)
+        support, query = self.problem.episodes(rng, "train", np.zeros(1, int), s.N, s.test_queries)
+        return support.x, query.x
+
     @contextmanager
     def working(self, workers: int, device: str) -> Iterator[None]:
-        with threads(workers) as self.spread:
-            yield
+        """Move the state to `device` for a block. The task weights stay on the CPU."""
+        memory = self.problem.episode_memory
+        self.device = choose_device(device, worth_it=memory > 0)
+        self.one_by_one = memory > 0 and self.device == "cpu"
+        # Small operations gain nothing from threads, and dropout would draw in no fixed order.
+        share = self.one_by_one and not self.random
+        workers = min(workers, max(1, MEMORY // memory)) if share else 1
+        try:
+            self._move(self.device)
+            # The choice of attention is global, so it must not change while threads work.
+            with (
+                sdpa_kernel(SDPBackend.MATH),
+                repeatable(self.device),
+                threads(workers) as self.spread,
+            ):
+                yield
+        finally:
+            self._move("cpu")
+
+    def _move(self, device: str) -> None:
+        self.state.update({k: moved_to(device, self.state[k]) for k in ("parameters", "adam")})
+
+    def _groups(self, support: Examples, query: Examples) -> list[tuple[slice, Examples, Examples]]:
+        """The episodes that pass through the model together, and their places in the batch."""
+        count = len(support.x)
+        size = 1 if self.one_by_one else count
+
+        def part(half: Examples, at: slice) -> Examples:
+            return Examples(half.x[at].to(self.device), half.y[at].to(self.device))
+
+        places = [slice(start, start + size) for start in range(0, count, size)]
+        return [(at, part(support, at), part(query, at)) for at in places]
 
     def _split(self, params: Params) -> tuple[Params, Params]:
         """The tensors that are trained, and the constants."""
@@ -85,8 +134,8 @@ class FewShotLearner:
         """
         s, scores = self.settings, []
 
-        def f(params: Params, examples: Examples) -> Tensor:
-            outputs = self.network(params, fixed, examples.x)
+        def f(params: Params, examples: Examples, context: Tensor | None = None) -> Tensor:
+            outputs = self.network(params, fixed, examples.x, context)
             scores.append(self.problem.score(outputs.detach(), examples.y))
             return self.problem.loss(outputs, examples.y)
 
@@ -99,7 +148,7 @@ class FewShotLearner:
                 steps=s.inner_steps,
                 second_order=s.second_order,
             )
-            return f(w, query), scores
+            return f(w, query, support.x), scores
         both = Examples(*(torch.cat(halves, dim=1) for halves in zip(support, query, strict=True)))
         return f(w, both), scores
 
@@ -107,19 +156,37 @@ class FewShotLearner:
         """One step of Algorithm 1, with Adam for w. A plain method leaves p uniform."""
         s, state, rng = self.settings, self.state, generator(self.seed, "step", iteration)
         tasks = rng.choice(len(self.frequencies), s.M, p=self.frequencies)
-        support, query = self.problem.episodes(rng, "train", tasks, s.N, s.queries)
+        halves = self.problem.training_episodes(rng, tasks, s.N, s.queries, self.method.adapts)
         (w, fixed), p = self._split(state["parameters"]), state["task_weights"]
         scores: list[Tensor] = []
 
-        def losses(w: Params) -> Tensor:
-            values, scores[:] = self.episode_losses(w, fixed, support, query)
-            return values
+        def oracle(w: Params, weights: Tensor) -> tuple[Tensor, Params]:
+            """Each group has a backward pass of its own, which frees its memory."""
+
+            def work(
+                group: tuple[slice, Examples, Examples],
+            ) -> tuple[Tensor, Params, list[Tensor]]:
+                seen: list[Tensor] = []
+
+                def losses(w: Params) -> Tensor:
+                    values, seen[:] = self.episode_losses(w, fixed, *group[1:])
+                    return values
+
+                return *minimax.autograd_oracle(losses)(w, weights[group[0]]), seen
+
+            values, slopes, seen = zip(*self.spread(work, self._groups(*halves)), strict=True)
+            scores.extend(map(torch.cat, zip(*seen, strict=True)))
+            return torch.cat(values), summed(slopes)
+
+        def descend(w: Params, g_w: Params) -> Params:
+            slopes, lr = s.descent(g_w, iteration)
+            return adam_step(w, slopes, state["adam"], lr)
 
         self.network.set_training(True)
         with torch_seeded(rng) if self.own_model else nullcontext():  # It may have dropout.
-            g = minimax.estimates(minimax.autograd_oracle(losses), w, p, torch.from_numpy(tasks))
+            g = minimax.estimates(oracle, w, p, torch.from_numpy(tasks))
         require_finite("the loss or its gradient", g.losses, *g.g_w.values())
-        w, p = minimax.step(w, p, g, lambda w, g_w: adam_step(w, g_w, state["adam"], s.lr), s.eta_p)
+        w, p = minimax.step(w, p, g._replace(g_p=s.ascent(g.g_p, p)), descend, s.eta_p)
         state.update(parameters=state["parameters"] | w, task_weights=p)
         return {
             "before": float(scores[0].mean()),
@@ -133,8 +200,9 @@ class FewShotLearner:
     ) -> Iterator[tuple[Params, Params]]:
         """Each episode's parameters, and the constants, after 0, 1, …, `updates` updates."""
         trained, fixed = self._split(params)
+        for name in self.network.head:  # A fresh head of zeros, for the episode's own classes.
+            trained[name] = torch.zeros_like(trained[name][: self.problem.outputs])
         w = per_task(trained, len(support.x))
-        self.network.set_training(False)
 
         def loss(u: Params) -> Tensor:
             return self.problem.loss(self.network(u, fixed, support.x), support.y)
@@ -158,18 +226,23 @@ class FewShotLearner:
         """Each task's mean score over equally many episodes, which depend on the seed alone."""
         s, names, rows = self.settings, self.problem.tasks(split), []
         chosen, episodes = _choose(names, tasks, split), episodes or s.episodes
-        for done, task in enumerate(chosen, 1):
-            rng, totals = (
-                generator(self.seed, split, task),
-                torch.zeros(updates + 1, dtype=torch.float64),
-            )
+        params = moved_to(self.device, params)
+        self.network.set_training(False)
+
+        def summed_scores(task: int) -> Tensor:
+            rng = generator(self.seed, split, task)
+            totals = torch.zeros(updates + 1, dtype=torch.float64, device=self.device)
             for start in range(0, episodes, s.M):
                 repeated = np.full(min(s.M, episodes - start), task)
-                support, query = self.problem.episodes(rng, split, repeated, s.N, s.test_queries)
-                for update, (w, fixed) in enumerate(self._updated(params, support, updates, alpha)):
-                    totals[update] += self.problem.score(
-                        self.network(w, fixed, query.x), query.y
-                    ).sum()
+                halves = self.problem.episodes(rng, split, repeated, s.N, s.test_queries)
+                for _, support, query in self._groups(*halves):
+                    for k, (w, fixed) in enumerate(self._updated(params, support, updates, alpha)):
+                        outputs = self.network(w, fixed, query.x, support.x)
+                        totals[k] += self.problem.score(outputs, query.y).sum()
+            return totals
+
+        results = zip(chosen, self.spread(summed_scores, chosen), strict=True)
+        for done, (task, totals) in enumerate(results, 1):
             rows += [(names[task], k, total / episodes) for k, total in enumerate(totals.tolist())]
             report(done, len(chosen))
         return pd.DataFrame(rows, columns=["task", "updates", "score"])
@@ -179,13 +252,18 @@ class FewShotLearner:
     ) -> int:
         """The examples that pass through the model in `evaluate`."""
         s, tasks = self.settings, tasks or len(self.problem.tasks(split))
-        return tasks * (episodes or s.episodes) * (updates * s.N + (updates + 1) * s.test_queries)
+        shots = updates * s.N + (updates + 1) * s.test_queries
+        return tasks * (episodes or s.episodes) * s.examples(shots)
 
     def adapt(self, params: Params, examples: Any, updates: int, alpha: float) -> AdaptedModel:
         """Adapt to one task's examples."""
-        *_, (w, fixed) = self._updated(params, self.problem.support(examples), updates, alpha)
+        problem = self.problem.labelled(examples)
+        support = problem.support(examples)
+        self.network.set_training(False)
+        *_, (w, fixed) = self._updated(params, support, updates, alpha)
         require_finite("the adapted model", *w.values())
-        return AdaptedModel(self.problem, self.network, fixed | {k: v[0] for k, v in w.items()})
+        adapted = fixed | {name: value[0] for name, value in w.items()}
+        return AdaptedModel(problem, self.network.inductive(), adapted, support.x)
 
 
 def _choose(names: Sequence[Any], tasks: int | Sequence[Any] | None, split: str) -> list[int]:

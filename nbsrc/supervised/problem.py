@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from torch import Tensor, nn
@@ -23,6 +23,12 @@ class Problem(BaseProblem):
 
     settings_type: ClassVar[type] = Settings
     evaluation_options = ("episodes",)
+    outputs = 1  # What a model gives for each example.
+    # Where every episode shuffles its labels, joint training needs a head over all these classes.
+    training_classes = 0
+    # The bytes that an episode's gradient needs, if they are many. A CPU then takes episodes one
+    # by one, and a GPU is worth using.
+    episode_memory = 0
 
     @abstractmethod
     def tasks(self, split: str) -> Sequence[Any]:
@@ -38,6 +44,12 @@ class Problem(BaseProblem):
         self, rng: np.random.Generator, split: str, tasks: np.ndarray, N: int, queries: int
     ) -> tuple[Examples, Examples]:
         """The support and query halves of one episode for each index in `tasks`."""
+
+    def training_episodes(
+        self, rng: np.random.Generator, tasks: np.ndarray, N: int, queries: int, adapts: bool
+    ) -> tuple[Examples, Examples]:
+        """Episodes as training sees them, where that differs from evaluation."""
+        return self.episodes(rng, "train", tasks, N, queries)
 
     @abstractmethod
     def model(self) -> nn.Module:
@@ -59,6 +71,20 @@ class Problem(BaseProblem):
     def support(self, examples: Any) -> Examples:
         """A user's examples of one task as one episode's support. Raises BadInput."""
 
+    def labelled(self, examples: Any) -> Self:
+        """The problem that predicts in the labels of these examples, if they bring their own."""
+        return self
+
     @abstractmethod
     def predictions(self, outputs: Tensor, x: Any) -> np.ndarray:
         """The model's outputs for a user's inputs `x`, in the user's terms."""
+
+
+def cross_entropy(outputs: Tensor, y: Tensor) -> Tensor:
+    """Each episode's mean cross-entropy."""
+    return nn.functional.cross_entropy(outputs.mT, y, reduction="none").mean(1)
+
+
+def accuracy(outputs: Tensor, y: Tensor) -> Tensor:
+    """Each episode's share of right answers. An overflow gives NaN, not a guess."""
+    return (outputs.argmax(-1) == y).double().mean(1) + 0 * outputs.sum((1, 2))

@@ -66,11 +66,6 @@ class Sinusoid(Problem):
         return Perceptron(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        if outputs.shape != y.shape:
-            raise BadInput(
-                f"model must map inputs [n, 1] to outputs [n, 1], but for n = {y.shape[1]} "
-                f"it gave {list(outputs.shape[1:])}."
-            )
         return (outputs - y).square().mean((1, 2))
 
     def inputs(self, x: Any) -> Tensor:
