@@ -1,0 +1,613 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # C.3. How close the estimates get
+#
+# **With M tasks of 2N samples each, how far does each method land from the point it
+# [aims at](C1_linear_model.ipynb)?** Section C.3 of Gao & Sener bounds that distance for joint
+# training (DRS, Theorem 3) and for MAML (Theorem 4), by way of five lemmas.
+#
+# Both bounds hold, with one variance corrected, but they are tens of times the real error. They
+# also blur a real difference. More tasks take DRS all the way to its aim, while MAML with few
+# samples a task converges to a different point. Lemma 5 is false as printed, and Lemma 1 has a
+# misprint.
+#
+# This takes about 15 seconds on two cores of an AMD EPYC. The paper's α, M and N are our `alpha`
+# (MAML's inner step), `M` (tasks) and `N` (samples in each half of a task's data). Its failure
+# probabilities ϱ and δ are both `delta`.
+
+# %% tags=["parameters"]
+preset = "quick"
+seed = 0
+alpha = 0.2  # at most 1/β, which is 1 for the tasks on this page
+M = 1000
+N = 1000
+delta = 0.1  # the chance with which a bound may fail
+trials = None  # data sets behind each estimate
+
+# %%
+from collections.abc import Sequence
+
+import altair as alt
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.sparse.linalg import lsqr
+
+from nbsrc import linear, notebook
+from nbsrc.parameters import BadInput, check_size
+from nbsrc.study import claims
+from nbsrc.views.sliders import chart, explore, method_colours
+from nbsrc.views.style import BLUE, GREY, RED, line, name_curves, show, table
+
+presets = {
+    "smoke": {"trials": 60, "task_counts": [100, 300, 900]},
+    "quick": {"trials": 500, "task_counts": [100, 300, 1_000, 3_000]},
+    "study": {"trials": 5_000},
+}
+given = notebook.start(
+    presets, preset=preset, seed=seed, alpha=alpha, M=M, N=N, delta=delta, trials=trials
+)
+if given.alpha > 1:
+    raise BadInput(f"alpha must be at most 1 for these tasks, not {given.alpha}.")
+if not 1e-12 <= given.delta <= 0.5:
+    raise BadInput(f"delta must be a number from 1e-12 to 0.5, not {given.delta}.")
+if given.trials < 50:
+    raise BadInput(f"trials must be at least 50 to give a standard error, not {given.trials}.")
+check_size("(M + 5,000) × trials", (given.M + 5_000) * given.trials, 3e8)
+rng = np.random.default_rng(given.seed)
+
+# %% [markdown]
+# ## Both estimates are least squares (Lemma 1)
+#
+# Start as small as possible: one task, $N = 1$, and the two points $(x, y) = (1, 1)$ and $(2, 2)$.
+# They lie on $y = x$, so any sensible method should answer $\theta = 1$.
+#
+# MAML adapts on the first point. With $\alpha = \tfrac14$, that takes $\theta$ to
+# $\tfrac34\theta + \tfrac14$. Its prediction at the second point is then $1.5\,\theta + 0.5$,
+# which is right when $\theta = 1$. The lesson is that the adapted prediction is still *linear* in
+# $\theta$. So MAML is ordinary least squares on altered inputs $W$ and targets $Z$. With a task's
+# two halves as the columns of $X_1$ and $X_2$:
+#
+# $$
+# W = \left(I - \frac{\alpha}{N}X_1X_1^\top\right)X_2, \qquad
+# Z = Y_2 - \frac{\alpha}{N}X_2^\top X_1Y_1, \qquad \hat\theta_{\text{maml}} = (W^\top)^+Z
+# $$
+#
+# The lemma prints $X_1X_2^\top$ in place of $X_1X_1^\top$. We try both on the two points. Then we
+# race the formula against an iterative solver that only ever takes the gradient step, on data
+# with too few points to determine $\theta$ as well as on data with enough.
+
+# %%
+Data = Sequence[np.ndarray]  # x [M, N, p] and y [M, N] of the first half, then of the second
+
+
+def lemma_1(data: Data, alpha: float, printed: bool = False) -> np.ndarray:
+    x1, y1, x2, y2 = data
+    step = alpha / x1.shape[1] * x1.mT
+    W = (np.eye(x1.shape[2]) - step @ (x2 if printed else x1)) @ x2.mT
+    Z = y2 - (x2 @ step @ y1[..., None])[..., 0]
+    return np.linalg.pinv(np.hstack(W).T) @ Z.ravel()
+
+
+def iterate(data: Data, alpha: float) -> np.ndarray:
+    """Minimise (12) by LSQR. From a start at zero, it finds the shortest minimiser."""
+    x1, y1, x2, y2 = data
+
+    def misses(theta: np.ndarray) -> np.ndarray:
+        adapted = theta - alpha * np.mean((x1 @ theta - y1)[..., None] * x1, axis=1)
+        return (np.einsum("jip,jp->ji", x2, adapted) - y2).ravel()
+
+    at_zero = misses(np.zeros(x1.shape[2]))
+    slopes = np.transpose([misses(unit) - at_zero for unit in np.eye(x1.shape[2])])
+    return lsqr(slopes, -at_zero, atol=1e-14, btol=1e-14, iter_lim=1_000)[0]
+
+
+# %%
+two_points = [np.array(part, dtype=float) for part in ([[[1]]], [[1]], [[[2]]], [[2]])]
+misprinted, mended = (lemma_1(two_points, 0.25, printed)[0] for printed in (True, False))
+drs_gaps, maml_gaps = [], []
+for size in [(5, 4, 2), (3, 1, 2), (1, 2, 6), (2, 1, 6)]:
+    data = [rng.standard_normal(shape) for shape in (size, size[:2]) * 2]
+    x, y = np.hstack(data[::2]), np.hstack(data[1::2])
+    drs_forms = np.linalg.pinv(np.vstack(x)) @ y.ravel(), linear.fit_drs(*data)
+    maml_forms = lemma_1(data, given.alpha), linear.fit_maml(*data, given.alpha)
+    drs_gaps.append(abs(drs_forms - iterate([x, y, x, y], 0)).max())
+    maml_gaps.append(abs(maml_forms - iterate(data, given.alpha)).max())
+notebook.say(
+    f"On the two points, the form above gives **{mended:.3g}** and the printed one "
+    f"**{misprinted:.3g}**. On four random data sets, two of them rank-deficient, the "
+    f"pseudoinverses and the solver differ by at most {max(*drs_gaps, *maml_gaps):.1g}. The "
+    "lemma's own proof uses the form above, so the stray subscript is a misprint, and may belong "
+    "to our machine-read copy of the paper."
+)
+
+# %% [markdown]
+# ## Three ways to be unlucky
+#
+# Least squares solves $H\theta = g$, where $H$ and $g$ are averages over the data. If both are
+# near their expectations and $H$ is safely invertible, the estimate is near its aim. The proof
+# lists everything that could spoil those averages, and gives each a lemma:
+#
+# 1. We drew **unrepresentative tasks**, so the mean of $Q_j$ or of $Q_j\theta_j$ is off
+#    (Lemmas 2 and 3).
+# 2. A task's **inputs** look unlike its $Q_j$ (Lemma 4).
+# 3. A task's **noise** happens to line up with its inputs (Lemma 5).
+#
+# Lemmas 2, 3 and 5 are Bernstein's inequality. For $n$ independent terms of size at most $z$ and
+# variance $v$, the chance that their mean strays further than
+#
+# $$
+# \sqrt{\frac{2v\omega}{n}} + \frac{2z\omega}{3n}
+# $$
+#
+# is at most $e^{-\omega}$ times a factor for the dimension $p$. Lemma 4 has the same shape:
+# $e(n) = \beta CK^2\left(\sqrt{(p + \omega)/n} + (p + \omega)/n\right)$, where $\beta$ bounds
+# $\|Q\|$.
+#
+# The theorems want bounded data, which rules out Gaussians. So we toss coins: two equally likely
+# tasks in the plane, with inputs $x = Q^{1/2}s$ and noise $\sigma s_0$ made of random signs. The
+# paper leaves $CK^2$ open. Here the only random entry of $ss^\top$ is one more sign, and
+# Hoeffding's inequality lets us take $CK^2 = \sqrt2$.
+
+# %%
+coins = linear.TaskMixture(
+    probability=[0.5, 0.5],
+    Q=[[[1, 0], [0, 0.5]], [[0.75, 0.25], [0.25, 0.75]]],
+    theta=[[1, 0], [0, 1]],
+    noise_std=[0.5, 1],
+)
+spectrum, axes = np.linalg.eigh(coins.Q)
+roots = axes * np.sqrt(spectrum)[:, None, :] @ axes.mT
+
+
+def toss(task: np.ndarray, N: int) -> tuple[np.ndarray, np.ndarray]:
+    """XX'/N and Xe/N for N samples of each task. Only the counts of (s₁s₀, s₂s₀) matter."""
+    signs = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
+    share = rng.multinomial(N, [0.25] * 4, task.shape) / N
+    lean = (share @ signs.prod(axis=1))[..., None, None]
+    gram = coins.Q[task] + lean * (roots @ [[0, 1], [1, 0]] @ roots)[task]
+    return gram, coins.noise_std[task, None] * np.einsum("...ij,...j", roots[task], share @ signs)
+
+
+# %%
+def bernstein(n: int, size: float, variance: float, omega: float) -> float:
+    return np.sqrt(2 * variance * omega / n) + 2 * size * omega / (3 * n)
+
+
+def covariance_bound(tasks: linear.TaskMixture, n: int, omega: float) -> float:
+    return tasks.beta * np.sqrt(2) * (np.sqrt((tasks.p + omega) / n) + (tasks.p + omega) / n)
+
+
+def weights(tasks: linear.TaskMixture, alpha: float) -> tuple[np.ndarray, np.ndarray, float]:
+    """Each task's S = (I − αQ)Q(I − αQ) and Sθ as a column, and μ = max ‖I − αQ‖."""
+    shrink = np.eye(tasks.p) - alpha * tasks.Q
+    S = shrink @ tasks.Q @ shrink
+    return S, S @ tasks.theta[..., None], np.linalg.norm(shrink, 2, axis=(1, 2)).max()
+
+
+def spread(tasks: linear.TaskMixture, Z: np.ndarray) -> float:
+    """‖Var Z‖ for symmetric matrices, and tr Var Z for columns."""
+    centred = Z - np.tensordot(tasks.probability, Z, 1)
+    return np.linalg.norm(np.tensordot(tasks.probability, centred.mT @ centred, 1), 2)
+
+
+# %% [markdown]
+# With two tasks, Lemmas 2 and 3 need no simulation. A sum over tasks depends only on how many of
+# each we drew, so its whole distribution is binomial. Lemmas 4 and 5 we sample, one task at a time.
+# Every lemma should fail less often than `delta`, and every error should shrink like $1/\sqrt{n}$.
+# MAML needs Lemmas 2 and 3 for its own curvature, $S = (I - \alpha Q)\,Q\,(I - \alpha Q)$.
+
+# %%
+rows, counts = [], [100, 1_000, 10_000]
+for name, step in [("Q", 0), ("S", given.alpha)]:
+    S, pull, mu = weights(coins, step)
+    for lemma, term, Z, dimension in [(2, name, S, 2), (3, name + "θ", pull, 3)]:
+        for n in counts:
+            firsts, drawn = np.arange(n + 1), stats.binom(n, 0.5)
+            error = abs(firsts / n - 0.5) * np.linalg.norm(Z[0] - Z[1], 2)
+            bound = bernstein(n, mu**2, spread(coins, Z), np.log(2 * dimension / given.delta))
+            chance, quantile = drawn.pmf(firsts), error[int(drawn.isf(given.delta / 2))]
+            moments = chance @ error, chance @ error**2 * n / spread(coins, Z)
+            rows.append((lemma, term, n, chance[error > bound].sum(), bound, quantile, *moments))
+columns = ["lemma", "term", "n", "fails", "bound", "quantile", "mean", "square ÷ predicted"]
+exact = pd.DataFrame(rows, columns=columns)
+
+# %%
+noise_variance = coins.noise_std**2 * np.trace(coins.Q, axis1=1, axis2=2)
+rows, draws = [], 40 * given.trials
+for task in (0, 1):
+    for n in counts:
+        gram, noise = toss(np.full(draws, task), n)
+        error = np.linalg.norm(gram - coins.Q[task], 2, axis=(1, 2))
+        bound = covariance_bound(coins, n, np.log(2 / given.delta))
+        rows.append((4, f"xxᵀ, task {task + 1}", n, error, bound))
+        bound = bernstein(n, np.sqrt(2), noise_variance[task], np.log(6 / given.delta))
+        rows.append((5, f"xε, task {task + 1}", n, np.linalg.norm(noise, axis=1), bound))
+sampled = pd.DataFrame(rows, columns=["lemma", "term", "n", "errors", "bound"])
+sampled["fails"] = [np.mean(row.errors > row.bound) for row in sampled.itertuples()]
+sampled["quantile"] = [np.quantile(errors, 1 - given.delta) for errors in sampled.errors]
+
+# %%
+lemmas = pd.concat([exact, sampled]).assign(ratio=lambda rows: rows.bound / rows["quantile"])
+summary = lemmas.groupby(["lemma", "term"]).apply(
+    lambda rows: pd.Series(
+        {
+            "worst failure rate": rows.fails.max(),
+            "least bound ÷ actual": rows.ratio.min(),
+            "exponent of n": claims.log_slope(rows.n, rows["quantile"]),
+        }
+    )
+)
+table(
+    summary.reset_index(),
+    f"Means of n = 100, 1,000 and 10,000 terms, with `delta` = {given.delta:g}. “Actual” is the "
+    f"error's {1 - given.delta:.4g} quantile. Lemmas 2 and 3 are exact. "
+    f"Lemmas 4 and 5 use {draws:,} draws for each n, and each task's own variance.",
+    digits=3,
+)
+
+
+# %%
+def root_n(label: str, sizes: Sequence[int], errors: Sequence[np.ndarray]) -> claims.Check:
+    """The root-mean-square error falls like 1/√n: to four standard errors, plus order 1/n."""
+    squares, x = np.square(list(errors)), np.log(sizes) - np.log(sizes).mean()
+    log_errors = squares.std(axis=1) / squares.mean(axis=1) / (2 * np.sqrt(squares.shape[1]))
+    tolerance = 4 * np.linalg.norm(x * log_errors) / (x @ x) + 1 / min(sizes)
+    return claims.equal(label, claims.log_slope(sizes, squares.mean(axis=1)) / 2, -0.5, tolerance)
+
+
+def exact_checks(lemma: int) -> list[claims.Check]:
+    rows = exact[exact.lemma == lemma]
+    slopes = [claims.log_slope(term.n, term.n * term["mean"]) for _, term in rows.groupby("term")]
+    return [
+        claims.between("exact failure rate", rows.fails.max(), high=given.delta),
+        claims.at_most("quantile", rows["quantile"], rows.bound),
+        claims.equal("mean square ÷ variance term", rows["square ÷ predicted"], 1, 1e-9),
+        claims.equal("the sum's exponent of M, ½", slopes, 0.5, 1 / min(counts)),
+    ]
+
+
+def sampled_checks(lemma: int) -> list[claims.Check]:
+    rows = sampled[sampled.lemma == lemma]
+    return [
+        claims.coverage("worst task and N", round(rows.fails.max() * draws), draws, given.delta),
+        claims.at_most("quantile", rows["quantile"], rows.bound),
+        root_n("the mean's exponent of N", counts, rows.errors.iloc[-len(counts) :]),
+    ]
+
+
+# %% [markdown]
+# Taken singly, the lemmas are within a small factor of the truth. The theorems will be much looser.
+#
+# ## Lemma 5 borrows the wrong variance
+#
+# So far we gave each task its own noise variance. The paper fixes a
+# task, and then uses the variance *averaged over tasks*. But a task's samples all come from that
+# one task, and its quiet neighbours cannot help it. In Bernstein's formula:
+#
+# $$
+# \text{printed: } v = \mathbb{E}_\gamma\left[\sigma_\gamma^2\operatorname{tr}Q_\gamma\right],
+# \qquad \text{corrected: } v = \sigma_j^2\operatorname{tr}Q_j
+# $$
+#
+# To see it break, let $x = \pm1$. One task in a hundred has noise $\pm1$, and the rest have none.
+# The averaged variance is 0.01, so the printed threshold is built for a sum ten times calmer than
+# the noisy task's. We take $N = 10^4$ and $\omega = 8$, and compute the binomial tail.
+
+
+# %%
+def walk_exceeds(steps: int, distance: float) -> float:
+    """The chance that a sum of random signs ends further than `distance` from zero."""
+    return 2 * stats.binom.sf((steps + distance) / 2, steps, 0.5)
+
+
+rare, n, omega = 0.01, 10_000, 8
+promised, rows = 4 * np.exp(-omega), []
+for form, variance in [("printed: mean over tasks", rare), ("corrected: the task's own", 1)]:
+    threshold = n * bernstein(n, 1, variance, omega)
+    tail = walk_exceeds(n, threshold)
+    rows.append((form, threshold, tail, rare * tail, promised))
+columns = ["variance", "threshold", "fails on the noisy task", "fails overall", "promised"]
+lopsided = pd.DataFrame(rows, columns=columns)
+table(lopsided, "Exact chances that ‖Xe‖ exceeds Lemma 5's threshold.", digits=3)
+
+
+# %% [markdown]
+# The printed form fails on the noisy task, and it still fails if we average over which task was
+# drawn. The same average runs through the proof and both theorems, so this is no misprint. The
+# theorems need the largest variance of any task instead. That changes a constant, and no rate.
+#
+# ## Assembling Theorems 3 and 4
+#
+# Choose $\omega$ so large that, with probability $1 - \delta$, none of these accidents happens in
+# any of the $M$ tasks. Then divide the worst error in $g - H\theta^*$ by the least that $H$ can be.
+# For DRS:
+#
+# $$
+# \|\hat\theta - \theta^*\| \le
+# \frac{b_2 + \|\theta^*\|\,b_1 + \tau\,e(2N) + \nu(2N)}{\lambda_{\min}(\mathbb{E}Q) - b_1 - e(2N)}
+# $$
+#
+# Here $b_1$, $b_2$, $e$ and $\nu$ are the bounds of Lemmas 2 to 5, and $\tau$ is the distance from
+# $\theta^*$ to the furthest task. MAML's bound has $S$ for $Q$. Its $H$ is a product of three noisy
+# matrices, each estimated from $N$ points and not $2N$, so $e$ and $\nu$ enter with larger
+# factors. Where a denominator is not positive, the theorem says nothing.
+
+
+# %%
+def theorem(
+    method: str, tasks: linear.TaskMixture, M: int, N: int, alpha: float, delta: float, v: float
+) -> float:
+    """Theorem 3 or 4 in full, or NaN where it is silent. Here ‖x‖² ≤ p and |ε| ≤ 1."""
+    alpha, n, halves = (alpha, N, 2) if method == "maml" else (0, 2 * N, 1)
+    p, beta, aim = tasks.p, tasks.beta, tasks.maml_optimum(alpha)
+    omega = np.log(2 * (halves * (p + 2) * M + 2 * p + 1) / delta)
+    S, pull, mu = weights(tasks, alpha)
+    eta, tau = (np.linalg.norm(tasks.theta - centre, axis=1).max() for centre in (0, aim))
+    b1 = bernstein(M, beta * mu**2, spread(tasks, S), omega)
+    b2 = bernstein(M, beta * mu**2 * eta, spread(tasks, pull), omega)
+    e, nu = covariance_bound(tasks, n, omega), bernstein(n, np.sqrt(p), v, omega)
+    inputs = (mu + alpha * e) ** 2 * (beta + e) - mu**2 * beta
+    noise = (mu + alpha * e) * (1 + alpha * (beta + e)) * nu
+    least = np.linalg.eigvalsh(tasks.bowl(alpha).curvature)[0]
+    least -= b1 + mu**2 * e + 2 * alpha * mu * e * (beta + e)
+    return (b2 + np.linalg.norm(aim) * b1 + tau * inputs + noise) / least if least > 0 else np.nan
+
+
+def coin_bound(method: str, M: int, N: int, alpha: float) -> float:
+    return theorem(method, coins, M, N, alpha, given.delta, noise_variance.max())
+
+
+# %%
+def distances(M: int, N: int) -> np.ndarray:
+    """How far DRS and MAML land from their aims, on one fresh data set."""
+    task, halves = rng.integers(2, size=M), []
+    for gram, noise in (toss(task, N), toss(task, N)):
+        halves.append(np.dstack([gram, gram @ coins.theta[task, :, None] + noise[..., None]]))
+    return np.linalg.norm(linear.fit_statistics(*halves, given.alpha) - aims, axis=1)
+
+
+aims = np.array([coins.drs_optimum(), coins.maml_optimum(given.alpha)])
+rows, plenty = [], 10**8
+for size in [(given.M, given.N), *((m, plenty) for m in given.task_counts)]:
+    landed = np.transpose([distances(*size) for _ in range(given.trials)])
+    for method, errors in zip(("drs", "maml"), landed, strict=True):
+        bound = coin_bound(method, *size, given.alpha)
+        rows.append((method, *size, errors, np.quantile(errors, 1 - given.delta), bound))
+fits = pd.DataFrame(rows, columns=["method", "M", "N", "errors", "quantile", "bound"])
+
+# %%
+fig, ax = plt.subplots()
+for method, rows in fits[fits.N.eq(plenty)].groupby("method"):
+    style = line(method)
+    ax.loglog(rows.M, rows.bound, **style | {"label": f"{style['label']}, bound"})
+    marks = {"marker": "s", "markersize": 9, "fillstyle": "none"} if method == "drs" else {}
+    style |= {"label": f"{style['label']}, actual", "linestyle": "", "marker": "o"} | marks
+    ax.plot(rows.M, rows["quantile"], **style)
+ax.set(title="The bounds fall with the error, well above it", xlabel="tasks M")
+ax.set_ylabel("distance from the aim")
+show(
+    name_curves(ax),
+    f"Theorems 3 and 4 with N = 10⁸, so that only the draw of tasks matters. Points: the "
+    f"{1 - given.delta:.4g} quantile over {given.trials:,} data sets, at alpha = {given.alpha:g}.",
+)
+
+
+# %%
+def in_words(method: str, name: str) -> str:
+    row = fits[fits.method == method].iloc[0]
+    if np.isnan(row.bound):
+        return f"{name} is silent, as its denominator is not positive"
+    return f"{name} allows {row.bound / row['quantile']:.0f} times the actual error"
+
+
+looseness = (
+    f"At M = {given.M:,} and N = {given.N:,}, {in_words('drs', 'Theorem 3')}; "
+    f"{in_words('maml', 'Theorem 4')}."
+)
+notebook.say(
+    f"{looseness} Much is lost in one step: the proof adds up the *sizes* of the tasks' sampling "
+    "errors, where the errors themselves point in all directions and cancel. So its terms in N "
+    "never shrink with M, and the union over tasks even makes them grow."
+)
+
+
+# %%
+def promises(alpha: float, N: int) -> pd.DataFrame:
+    sizes = np.logspace(1, 7, 13).round()
+    both = {m.upper(): [coin_bound(m, size, N, alpha) for size in sizes] for m in ("drs", "maml")}
+    return pd.DataFrame({"M": sizes, **both})
+
+
+curves = (
+    chart(width=560, title="More tasks alone do not take either bound to zero")
+    .transform_fold(["DRS", "MAML"], as_=["method", "bound"])
+    .mark_line(clip=True, point={"clip": True})
+    .encode(
+        alt.X("M:Q", title="tasks M")
+        .scale(type="log", domain=[10, 1e7])
+        .axis(format="~s", grid=False),
+        alt.Y("bound:Q", title="bound on the distance from the aim")
+        .scale(type="log", domain=[0.01, 100])
+        .axis(values=[0.01, 0.1, 1, 10, 100], format="~g"),
+        alt.Color("method:N", scale=method_colours("drs", "maml")),
+    )
+)
+explore(
+    promises,
+    curves,
+    "Theorems 3 and 4 for the coin-toss tasks. A curve is missing where its theorem is silent.",
+    start={"alpha": given.alpha, "N": given.N},
+    alpha=[0.0, 0.2, 0.5, 1.0],
+    N=[300, 1_000, 10_000, 100_000, 1_000_000],
+)
+
+# %% [markdown]
+# Slack like this can hide Lemma 5's fault, but not always. Give every task the same solution, make
+# the noisy task one in a million, and Theorem 3's explicit bound breaks with the printed variance.
+
+# %%
+rarer, few, many, unlikely = 1e-6, 50, 10**8, 1e-5
+quiet = linear.TaskMixture([1 - rarer, rarer], [[[1]], [[1]]], [[0], [0]], [0, 1])
+# With exactly one noisy task among those drawn, the estimate is a sum of 2N signs over 2NM.
+inherited, repaired = (
+    stats.binom.pmf(1, few, rarer)
+    * walk_exceeds(2 * many, 2 * many * few * theorem("drs", quiet, few, many, 0, unlikely, v))
+    for v in (rarer, 1)
+)
+notebook.say(
+    f"With M = {few}, N = 10⁸ and δ = {unlikely:g}, data sets with exactly one noisy task break "
+    f"the printed bound with probability {inherited:.2g}, which is {inherited / unlikely:.1f} "
+    f"times δ. With the largest variance, that chance is {repaired:.2g} in double precision."
+)
+
+# %% [markdown]
+# ## Is the floor real?
+#
+# Neither bound reaches zero at a fixed $N$. For DRS that is the proof's doing, since its $H$ and
+# $g$ are unbiased averages. MAML's are not. Its $H$ uses the same noisy $X_1X_1^\top$ twice, and a
+# square does not average to the square of the mean. For Gaussian inputs its weights average to
+#
+# $$
+# A_\gamma = S_\gamma
+# + \frac{\alpha^2}{N}\left(Q_\gamma^3 + Q_\gamma\operatorname{tr}Q_\gamma^2\right)
+# $$
+#
+# So we predict that more tasks take MAML to
+# $\theta_A = \mathbb{E}[A_\gamma]^{-1}\mathbb{E}[A_\gamma\theta_\gamma]$, which is of order $1/N$
+# away from $\theta^*_{\text{maml}}$. The supplement meets $\theta_A$ in C.4, but this limit is our
+# own deduction. We test it on three Gaussian tasks in one dimension, with $\alpha = 0.5$ and
+# $N = 10$.
+
+# %%
+three = linear.TaskMixture(
+    [0.5, 0.3, 0.2], Q=[[[0.5]], [[1]], [[2]]], theta=[[-1], [0.5], [2]], noise_std=[0.5, 1, 0.25]
+)
+drs_aim, maml_aim, limit = three.drs_optimum(), three.maml_optimum(0.5), three.maml_optimum(0.5, 10)
+sizes = [3, 10, 30, *given.task_counts]
+drs, maml = np.stack(
+    [linear.estimates(three, m, 10, 0.5, given.trials, rng.integers(2**32)) for m in sizes], axis=1
+)[..., 0]
+shots = [1_000, 10_000, 100_000]
+drift = claims.log_slope(shots, [abs(three.maml_optimum(0.5, n) - maml_aim)[0] for n in shots])
+
+# %%
+fig, ax = plt.subplots()
+for found, colour in [(drs, RED), (maml, BLUE)]:
+    low, middle, high = np.quantile(found, [0.1, 0.5, 0.9], axis=1)
+    ax.fill_between(sizes, low, high, color=colour, alpha=0.15, linewidth=0)
+    ax.semilogx(sizes, middle, "o", color=colour)
+ends = [sizes[0], sizes[-1]]
+ax.plot(ends, [drs_aim[0]] * 2, "--", color=RED, label="DRS's aim")
+ax.plot(ends, [limit[0]] * 2, color=BLUE, label="MAML's limit at N = 10")
+ax.plot(ends, [maml_aim[0]] * 2, ":", color=GREY, label="MAML's aim")
+ax.set(title="With ten samples a task, MAML never reaches its aim", xlabel="tasks M")
+ax.set_ylabel("estimate of θ")
+show(name_curves(ax), f"Medians over {given.trials:,} data sets, and bands that hold 80% of them.")
+
+
+# %% [markdown]
+# This is no flaw in MAML. $\theta_A$ is the best start for a learner who will adapt on ten noisy
+# samples, which is what it was trained for. [C.4](C4_adaptation.ipynb) takes up that thread.
+#
+# ## Gaps that do no harm
+#
+# - **Lemma 3's range (G6).** Bernstein's inequality needs a bound on the *centred* terms. For
+#   vectors of size at most $\beta\eta$ that is $2\beta\eta$, and the proof uses $\beta\eta$, so its
+#   first tail estimate is too bold. The lemma stands: a sharper form of the inequality has
+#   $z\omega/3n$ in place of $2z\omega/3n$, which wins the 2 back.
+# - **Notation (G7).** $U(DD^\top)^+DD^\top U^\top$ projects onto the span of the data and need not
+#   be diagonal; the proof needs only that it is a projection. “Proposition 1” means Lemma 1.
+
+
+# %%
+def theorem_checks(method: str) -> list[claims.Check]:
+    rows = fits[fits.method == method]
+    sweep, spoken = rows[rows.N.eq(plenty)], rows.dropna(subset="bound")
+    if spoken.empty:
+        raise BadInput("The theorem is silent at every size here. Raise delta or lower alpha.")
+    failures = max(np.sum(row.errors > row.bound) for row in spoken.itertuples())
+    return [
+        claims.coverage("worst size", failures, given.trials, given.delta),
+        claims.at_most("quantile", spoken["quantile"], spoken.bound),
+        root_n("exponent of M", given.task_counts, sweep.errors),
+    ]
+
+
+# %%
+squares = np.square(sampled[sampled.lemma == 5].errors.iloc[-1]) * counts[-1]
+results = [
+    claims.claim(
+        "GS-C3-lemma1",
+        "Lemma 1: both estimates are pseudoinverse solutions, on rank-deficient data too.",
+        claims.equal("two points", mended, 1, 1e-12),
+        claims.equal("DRS against a solver", drs_gaps, 0, 1e-8),
+        claims.equal("MAML against a solver", maml_gaps, 0, 1e-8),
+    ),
+    claims.claim("GS-C3-lemma2", "Lemma 2: sums of Q and of S concentrate.", *exact_checks(2)),
+    claims.claim("GS-C3-lemma3", "Lemma 3: sums of Qθ and of Sθ concentrate.", *exact_checks(3)),
+    claims.claim("GS-C3-lemma4", "Lemma 4: XXᵀ/N is within e(N) of Q.", *sampled_checks(4)),
+    claims.claim(
+        "GS-C3-lemma5",
+        "Lemma 5, with the task's own variance: ‖Xe‖ is at most Nν(N).",
+        *sampled_checks(5),
+        claims.near("E‖Xe‖² = Nσ² tr Q", squares.mean(), noise_variance[1], stats.sem(squares)),
+        claims.at_most("rare noisy task", lopsided["fails on the noisy task"][1], promised),
+    ),
+    claims.claim(
+        "GS-C3-thm3",
+        "Theorem 3, with the largest task variance, bounds the DRS estimate's error.",
+        *theorem_checks("drs"),
+    ),
+    claims.claim(
+        "GS-C3-thm4",
+        "Theorem 4, with the largest task variance, bounds the MAML estimate's error.",
+        *theorem_checks("maml"),
+    ),
+    claims.claim(
+        "GS-C3-limit",
+        "Our deduction: at fixed N the MAML estimate tends to θ_A, of order 1/N from its aim.",
+        root_n("MAML to θ_A, exponent of M", given.task_counts, maml[3:] - limit),
+        root_n("DRS to its aim, exponent of M", given.task_counts, drs[3:] - drs_aim),
+        claims.equal("θ_A to the aim, exponent of N", drift, -1, 10 / min(shots)),
+    ),
+]
+
+# %%
+errata = [
+    claims.claim(
+        "G4",
+        "As printed, Lemma 1 builds MAML's inputs from (I − (α/N)X₁X₂ᵀ)X₂.",
+        claims.equal("two points", misprinted, iterate(two_points, 0.25)[0], 1e-8),
+        section="C.3",
+        note="A misprint, perhaps only in our copy of the text. The proof has X₁X₁ᵀ, and "
+        "everything that follows survives.",
+    ),
+    claims.claim(
+        "G5",
+        "As printed, Lemma 5 and Theorem 3 bound a task's noise by the variance averaged over "
+        "tasks.",
+        claims.at_most("Lemma 5's failure rate", lopsided["fails overall"][0], promised),
+        claims.at_most("Theorem 3's failure rate", inherited, unlikely),
+        section="C.3",
+        note="Theorems 3 and 4 survive, at the same rates, with the largest task variance in "
+        "place of the mean.",
+    ),
+]
+held = sum(result.verdict == "agrees" for result in results)
+notebook.conclude(
+    f"With Lemma 1's subscript and Lemma 5's variance corrected, {held} of {len(results)} results "
+    f"pass their checks. {looseness} With ten samples a task, MAML's estimate from "
+    f"{sizes[-1]:,} tasks averages {maml[-1].mean():.2f}, where exact gradients would aim at "
+    f"{maml_aim[0]:.2f} and our finite-sample formula predicts {limit[0]:.2f}.",
+    *results,
+    *errata,
+)
