@@ -87,6 +87,7 @@ def run(
     """T steps from w¹ = `start` and uniform p¹, on batches of M episodes from uniform tasks."""
     check_size("steps × trials", T * replicas, 2e7)
     check_size("M × trials", M * replicas, 2e6)
+    check_size("steps × M × trials", T * M * replicas, 5e8)
     sizes = torch.tensor(problem.sizes)
     first, descend = sizes.cumsum(0) - sizes, projected_sgd(eta_w, problem.radius)
     w = {"w": doubles(start).expand(replicas, -1)}

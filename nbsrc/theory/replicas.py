@@ -9,7 +9,7 @@ from torch import Tensor
 
 from nbsrc.parameters import BadInput
 
-FEWEST_TRIALS = 30
+FEWEST_TRIALS = 64
 
 
 class Estimate(NamedTuple):
