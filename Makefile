@@ -8,7 +8,7 @@ report: $(READY)  ## Run every notebook and write reports/html/index.html
 	$(BIN)/nbsrc report
 
 test: $(READY)
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 lab: $(READY)
 	$(BIN)/jupyter lab notebooks

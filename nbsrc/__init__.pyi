@@ -1,4 +1,5 @@
 from . import linear as linear
+from .comparison import compare as compare
 from .meta.simplex import project_simplex as project_simplex
 from .parameters import BadInput as BadInput
 from .rl.own import EnvFamily as EnvFamily

@@ -8,7 +8,6 @@ from functools import cache
 from typing import Any
 
 import loky
-import torch
 
 # Read by the numerical libraries when a worker process imports them.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -22,6 +21,8 @@ def cores() -> int:
 
 def hardware() -> str:
     """The processor, in words."""
+    import torch  # Here, so that the processes that only drive a notebook go without it.
+
     name = torch.cpu.get_capabilities().get("cpu_name") or platform.processor()
     return f"{name} ({platform.machine()}), {cores()} cores"
 

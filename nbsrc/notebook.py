@@ -1,8 +1,9 @@
 """What a notebook calls to open and close: checked parameters, computed prose, its claims."""
 
-import ast
+import re
 from collections.abc import Mapping
 from dataclasses import asdict
+from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,22 +12,25 @@ from IPython import get_ipython
 from IPython.display import Markdown, display
 
 from nbsrc.parameters import at_preset, check_all, check_name
+from nbsrc.report.catalog import literals
 from nbsrc.report.html import CLAIMS, FINDING, claims_table
 from nbsrc.study.claims import Claim
 from nbsrc.views.style import table, use_style
 
 
-def _injected_names() -> list[str]:
-    """The names that papermill set. It only warns of a misspelt one, so we read its cell."""
+def _declared() -> dict[str, Any]:
+    """The parameters cell's own values, if papermill has overridden any, after checking its names.
+
+    papermill only warns of a misspelt name. It puts its cell right after the parameters cell.
+    """
     shell = get_ipython()
-    cells = shell.history_manager.input_hist_raw if shell else []
-    return [
-        node.id
-        for cell in cells
-        if cell.startswith("# Parameters\n")
-        for node in ast.walk(ast.parse(cell))
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
-    ]
+    for before, cell in pairwise(shell.history_manager.input_hist_raw if shell else []):
+        if cell.startswith("# Parameters\n") and before:
+            declared = literals(before)
+            for name in re.findall(r"^(\w+) = ", cell, re.MULTILINE):
+                check_name("parameter", name, declared)
+            return declared
+    return {}
 
 
 def start(presets: Mapping[str, Mapping[str, Any]] | None = None, **given: Any) -> SimpleNamespace:
@@ -36,10 +40,9 @@ def start(presets: Mapping[str, Mapping[str, Any]] | None = None, **given: Any) 
     they are typed, where papermill's may be text. `presets` maps a preset to the values that it
     changes from the next smaller one; it may also hold values that are not parameters.
     """
-    for name in _injected_names():
-        check_name("parameter", name, given)
+    declared = given | _declared()
     preset = check_all({"preset": given["preset"]}, given).get("preset", "quick")
-    defaults = given | at_preset(presets or {}, preset) | {"preset": preset}
+    defaults = declared | at_preset(presets or {}, preset) | {"preset": preset}
     values = defaults | check_all(given, defaults)
     use_style()
     shown = {name: [str(values[name])] for name in given if values[name] is not None}

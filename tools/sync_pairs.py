@@ -3,6 +3,7 @@
 Usage: python tools/sync_pairs.py [FILE ...]. Each pair follows its newer file.
 """
 
+import subprocess
 import sys
 from pathlib import Path
 
@@ -27,6 +28,7 @@ def sync(script: Path) -> None:
             cell.outputs, cell.execution_count = [], None
     nbformat.write(notebook, pair[1])
     jupytext.write(notebook, script, fmt="py:percent", config=load_jupytext_config(str(script)))
+    subprocess.run([sys.executable, "-m", "ruff", "format", "--quiet", *pair], check=True)
 
 
 if __name__ == "__main__":

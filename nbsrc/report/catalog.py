@@ -19,6 +19,13 @@ PARTS = {
 }
 
 
+def literals(source: str) -> dict[str, Any]:
+    """The values that a cell's lines of `name = literal` set."""
+    lines: list[Any] = ast.parse(source).body
+    names: list[Any] = [n.target if hasattr(n, "target") else n.targets[0] for n in lines]
+    return {n.id: ast.literal_eval(line.value) for n, line in zip(names, lines, strict=True)}
+
+
 @dataclass(frozen=True)
 class Notebook:
     """A notebook's name, such as robust/J1_sinusoid, and its .ipynb file."""
@@ -50,9 +57,7 @@ class Notebook:
         """The literals in its parameters cell."""
         cells = (cell for cell in self._cells if "parameters" in cell["metadata"].get("tags", []))
         try:
-            lines: list[Any] = ast.parse("\n".join("".join(cell["source"]) for cell in cells)).body
-            names: list[Any] = [n.target if hasattr(n, "target") else n.targets[0] for n in lines]
-            return {n.id: ast.literal_eval(v.value) for n, v in zip(names, lines, strict=True)}
+            return literals("\n".join("".join(cell["source"]) for cell in cells))
         except (AttributeError, SyntaxError, ValueError):
             raise BadInput(
                 f"The parameters cell of {self.path} must hold only lines of `name = literal`: "

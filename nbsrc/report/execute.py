@@ -68,7 +68,6 @@ def execute(notebook: Notebook, parameters: dict[str, Any], out: Path, *, bar: b
             kernel_name="python3",
             kernel_manager_class=OwnKernel,
             progress_bar=bar,
-            request_save_on_cell_execute=False,
         )
     except papermill.PapermillExecutionError as failure:
         error = f"{failure.ename}: {failure.evalue}"

@@ -24,10 +24,18 @@ def _mathml(latex: str, options: dict[str, Any]) -> str:
     body, *tag = re.split(r"\\tag\{([^}]*)\}", latex)
     body = (body + "".join(tag[1:])).replace("{aligned}", "{align*}")
     body = re.sub(r"(\\math(?:bb|bf|cal|frak|rm|sf))\s+(\w)", r"\1{\2}", body)
+    body = re.sub(r"\\[lr]Vert", r"\\|", body)  # These would stretch to the whole line's height.
     math = convert(body, display="block" if options["display_mode"] else "inline")
     # Browsers place the accent and operator forms of ^, ~ and * well, and the ASCII ones badly.
     for plain, typeset in {"0005E": "002C6", "0007E": "002DC", "0002A": "02217"}.items():
         math = math.replace(f"&#x{plain};", f"&#x{typeset};")
+    math = re.sub(
+        r"<mi>(sin|cos|tan|exp|log|ln)</mi>", r'<mo lspace=".17em" rspace=".1em">\1</mo>', math
+    )
+    math = re.sub(
+        r"<mi>(?=&#x003[9A])", '<mi mathvariant="normal">', math
+    )  # Upright Greek capitals.
+    math = re.sub(r"<mi>(&#x000B1;|&#x02AA[EF];|&#x02AB0;)</mi>", r"<mo>\1</mo>", math)  # ±, ⪯, ⪰
     return math + (str(Markup('<span class="tag">({})</span>').format(tag[0])) if tag else "")
 
 
@@ -40,6 +48,8 @@ def _parser() -> MarkdownIt:
 def markdown(text: str) -> Markup:
     """Markdown with $mathematics$. HTML in it stays text; links to notebooks go to their pages."""
     html = _parser().render(text)
+    # Punctuation after inline mathematics stays on its line.
+    html = re.sub(r"(</math>)(</span>)([.,;:)]+)", r"\1\3\2", html)
     return Markup(re.sub(r'(href="[^":]*)\.ipynb', r"\1.html", html))
 
 

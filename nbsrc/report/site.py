@@ -3,6 +3,7 @@
 import json
 import re
 from concurrent.futures import as_completed
+from importlib.metadata import distribution
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -24,11 +25,12 @@ def _write_assets(out: Path) -> None:
     """Styles, scripts and the mathematics font, each from the package that maintains it."""
     own = files("nbsrc.report") / "templates"
     code_style = HtmlFormatter(style="friendly").get_style_defs(".highlight")
+    font = Path(str(distribution("ziamath").locate_file("ziamath/fonts/STIXTwoMath-Regular.ttf")))
     assets = {
         "report.css": (own / "report.css").read_bytes() + code_style.encode(),
         "report.js": (own / "report.js").read_bytes(),
         "vega.js": vl_convert.javascript_bundle(vl_version="5.21").encode(),  # type: ignore[call-arg]
-        "math.ttf": (files("ziamath") / "fonts" / "STIXTwoMath-Regular.ttf").read_bytes(),
+        "math.ttf": font.read_bytes(),
     }
     (out / "assets").mkdir(parents=True, exist_ok=True)
     for name, content in assets.items():

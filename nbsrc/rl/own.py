@@ -27,7 +27,7 @@ class EnvFamily(SteppedFamily):
 
     name = "EnvFamily"
     is_code = True
-    rates = Rates(3e-3, 0.1, 3e-3, 0.01, 0.1, 0.01)  # Round numbers, not a search's result.
+    rates = Rates(3e-3, 0.03, 3e-3, 0.01, 0.03, 0.01)  # Round numbers, not a search's result.
 
     def __init__(
         self,

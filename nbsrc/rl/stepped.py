@@ -2,10 +2,12 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
+from loky import BrokenProcessPool
 
 from nbsrc.machine import processes
 from nbsrc.meta.inner import Params, require_finite
@@ -44,11 +46,26 @@ class SteppedFamily(Family):
                     for task, policy, own in zip(tasks, _policies(params), seeds, strict=True)
                     for seed in own
                 ]
-                chunk = max(1, min(N, len(jobs) // (8 * workers)))
-                streams = pool.map(play, jobs, chunksize=chunk) if pool else map(player, jobs)
+                streams = _in_workers(pool, workers, player, jobs) if pool else map(player, jobs)
                 return _padded(list(streams), N)
 
             yield sample
+
+
+def _in_workers(
+    pool: Executor, workers: int, player: Player, jobs: list[Job]
+) -> list[list[np.ndarray]]:
+    try:
+        return list(pool.map(play, jobs, chunksize=max(1, len(jobs) // (16 * workers))))
+    except BrokenProcessPool:
+        raise
+    except Exception as error:
+        failure = error
+    # A worker's traceback cannot show the lines of a notebook's cell. Playing the same jobs here
+    # meets the same fault, with the user's code in view and in reach of the debugger.
+    for job in jobs:
+        player(job)
+    raise failure
 
 
 def _policies(params: Params) -> list[dict[str, np.ndarray]]:

@@ -8,6 +8,7 @@ import io
 import json
 import os
 import platform
+import shutil
 import subprocess
 from importlib.metadata import version
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import Any
 
 import pandas as pd
 import torch
+from filelock import FileLock
 
 from nbsrc.locations import PACKAGE
 from nbsrc.machine import hardware
@@ -59,6 +61,19 @@ class Folder:
         record = {"format": FORMAT} | identity | provenance()
         write_atomically(self.path / "run.json", json.dumps(record, indent=1).encode())
 
+    def tuned(self, alpha: float) -> Path:
+        """A copy of this finished run, beside it, that adapts at `alpha` unless told otherwise."""
+        copy = self.path.with_name(f"{self.path.name}-alpha{alpha:g}")
+        with FileLock(self.path / "lock"):
+            if not copy.exists():
+                draft = copy.with_name(f"{copy.name}.partial")
+                skipped = shutil.ignore_patterns("lock", "evaluations")
+                shutil.copytree(self.path, draft, ignore=skipped, dirs_exist_ok=True)
+                record = json.dumps(self.record() | {"tuned_alpha": alpha}, indent=1)
+                write_atomically(draft / "run.json", record.encode())
+                draft.rename(copy)
+        return copy
+
     def record(self) -> dict[str, Any]:
         """Read run.json."""
         if not self.started:
@@ -100,7 +115,7 @@ class Folder:
         if not length:
             return pd.DataFrame(columns=columns)
         content = (self.path / f"{table}.csv").read_bytes()[:length]
-        return pd.read_csv(io.BytesIO(content), float_precision="round_trip")
+        return pd.read_csv(io.BytesIO(content))
 
 
 def checkpoint_name(iteration: int) -> str:

@@ -99,7 +99,8 @@ class Run:
         return self._folder.load(checkpoint_name(int(checkpoint)))["parameters"]
 
     def _adaptation(self, updates: int | None, alpha: float | None) -> dict[str, Any]:
-        trained = {"updates": self.settings.get("inner_steps", 1), "alpha": self.settings["alpha"]}
+        rate = self.record.get("tuned_alpha", self.settings["alpha"])
+        trained = {"updates": self.settings.get("inner_steps", 1), "alpha": rate}
         return trained | check_all({"updates": updates, "alpha": alpha}, trained)
 
     def evaluate(

@@ -35,6 +35,11 @@ def checkpoint_iterations(iterations: int, count: int) -> list[int]:
     return sorted({iterations * k // (count - 1) for k in range(count)})
 
 
+def _as_text(name: Any) -> Any:
+    """A task's name as a CSV cell that no spreadsheet takes for a formula."""
+    return f"'{name}" if isinstance(name, str) and name.startswith(tuple("=+-@\t\r")) else name
+
+
 def train(
     problem: str | BaseProblem,
     method: str,
@@ -156,7 +161,10 @@ class Trainer:
             weights = zip(state["task_names"], kept["task_weights"], strict=False)
             self._append(
                 "task_weights",
-                [{"iteration": at, "task": task, "weight": float(p)} for task, p in weights],
+                [
+                    {"iteration": at, "task": _as_text(task), "weight": float(p)}
+                    for task, p in weights
+                ],
             )
         now = time.monotonic()
         state.update(

@@ -1,6 +1,7 @@
 """Claims, and the checks on numbers that decide their verdicts."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -145,15 +146,19 @@ def empirical(
     *,
     holds: bool | None,
     budget_share: float,
+    departures: Sequence[str] = (),
 ) -> Claim:
     """A claim about the paper's full training; `holds` is None where the interval cannot tell.
 
-    A short run never confirms or refutes a claim about the end of a long one.
+    A short run never confirms or refutes a claim about the end of a long one, and neither does
+    one whose settings hold `departures` from the paper's.
     """
     verdict: Verdict = "agrees" if holds else "differs"
     note = ""
     if budget_share < 1:
         verdict, note = "undecided", "The runs are shorter than the paper's."
+    elif departures:
+        verdict, note = "undecided", f"The runs differ from the paper's in {', '.join(departures)}."
     elif holds is None:
         verdict, note = "undecided", "The seeds are too few to tell."
     return Claim(id, *source(id), statement, expected, measured, budget_share, verdict, note)

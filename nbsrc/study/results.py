@@ -1,6 +1,9 @@
 """Reads sweeps' tables for the notebooks: ours, stored with the project, or the user's own."""
 
 import json
+import math
+from collections.abc import Collection
+from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,6 +11,7 @@ import pandas as pd
 
 from nbsrc.locations import shipped
 from nbsrc.parameters import BadInput
+from nbsrc.runs.recipe import PROBLEMS, resolve
 from nbsrc.study.sweeps import SCORES, sidecar
 
 
@@ -50,9 +54,7 @@ def stored(name: str, by: list[str], folder: str | None = None) -> Study | None:
     for place in [*([Path(folder)] if folder else []), shipped("reports") / "results"]:
         paths = sorted(path for end in ("csv", "csv.gz") for path in place.glob(f"{name}*.{end}"))
         if paths:
-            tables = [
-                pd.read_csv(path, low_memory=False, float_precision="round_trip") for path in paths
-            ]
+            tables = [pd.read_csv(path, low_memory=False) for path in paths]
             for path, table in zip(paths, tables, strict=True):
                 if missing := {"status", "setup", *SCORES} - set(table):
                     raise BadInput(f"{path} is not a sweep's table: it lacks {sorted(missing)}.")
@@ -66,3 +68,38 @@ def _origin(path: Path) -> str:
         return f"From `{path.name}`."
     made = json.loads(sidecar(path).read_bytes())
     return f"From `{path.name}`, which `nbsrc sweep` made on {made['hardware']}."
+
+
+def against_paper(rows: pd.DataFrame, free: Collection[str] = ()) -> tuple[float, list[str]]:
+    """These runs' least share of the paper's budget, and the settings in which they depart.
+
+    The paper itself varies the settings that are `free`.
+    """
+    shares, departures = [], set()
+    for run in rows.drop_duplicates("setup").to_dict("records"):
+        paper = resolve(
+            run["problem"], run["method"], "paper", **{name: run[name] for name in free}
+        )
+        theirs = {k: v for k, v in asdict(paper.settings).items() if v is not None}
+        sizes = [name for name in ("iterations", "M", "N", "horizon") if name in theirs]
+        shares.append(math.prod(run[name] / theirs[name] for name in sizes))
+        training = set(theirs) - {"iterations", "checkpoints", "tasks", "episodes", "test_queries"}
+        departures |= {name for name in training if run[name] != theirs[name]}
+    return min(shares, default=0.0), sorted(departures)
+
+
+def best_settings(table: pd.DataFrame) -> pd.DataFrame:
+    """A grid search's winners: for each problem and method, the rows' best mean over seeds.
+
+    It looks at the last checkpoint and update on training or validation tasks, never test tasks.
+    """
+    rows = usable(table, ["setup"]).rows.query("split != 'test'")
+    if rows.empty:
+        raise BadInput("A search must be scored off the test tasks: evaluate with `split: train`.")
+    for column in ("checkpoint", "updates"):
+        rows = rows[rows[column] == rows.groupby("setup")[column].transform("max")]
+    rows = rows.assign(mean=rows.groupby(["setup", "test_alpha"])["mean"].transform("mean"))
+    merit = rows["mean"] * [
+        1 if PROBLEMS[name].higher_is_better else -1 for name in rows["problem"]
+    ]
+    return rows.loc[merit.groupby([rows["problem"], rows["method"]], sort=False).idxmax()]

@@ -1,4 +1,6 @@
-"""Gao & Sener's statistics (A.1): scores compiled over seeds, and Welch's test."""
+"""Statistics over seeds: Gao & Sener's compilation and Welch's test (A.1), and intervals."""
+
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -39,3 +41,49 @@ def compile_seeds(scores: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     variance = groups["mean"].var(ddof=0) + groups["within"].mean()
     columns = {"mean": groups["mean"].mean(), "std": variance**0.5, "seeds": groups["mean"].count()}
     return pd.DataFrame(columns).reset_index()
+
+
+class Interval(NamedTuple):
+    """An estimate with its 95% interval, whose ends are NaN where one seed is all there is."""
+
+    estimate: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        span = "" if np.isnan(self.low) else f" ({self.low:.3g} to {self.high:.3g})"
+        return f"{self.estimate:.3g}{span}"
+
+    @property
+    def sign(self) -> int:
+        """+1 or −1 where the whole interval lies on that side of zero, and else 0."""
+        return int(self.low > 0) - int(self.high < 0)
+
+
+def mean_interval(values: ArrayLike, confidence: float = CONFIDENCE) -> Interval:
+    """Student's interval for the mean of independent values. Give differences for a paired one."""
+    sample = np.asarray(values, dtype=float)
+    if len(sample) < 2:
+        return Interval(float(sample[0]) if len(sample) else np.nan, np.nan, np.nan)
+    half = stats.t.ppf((1 + confidence) / 2, len(sample) - 1) * stats.sem(sample)
+    return Interval(*map(float, sample.mean() + np.array([0, -half, half])))
+
+
+def drs_lead(scores: pd.DataFrame, drs: str, maml: str) -> pd.DataFrame:
+    """For each problem, number of samples and of test updates: DRS's `lead`, and its `confidence`.
+
+    Takes a sweep's rows. Where the two methods kept unequally many seeds, the fewer count.
+    """
+    where = ["problem", "samples", "updates"]
+    compiled = compile_seeds(scores, ["method", *where]).set_index(where)
+    a, b = (compiled[compiled["method"] == method] for method in (drs, maml))
+    pairs = a.join(b, how="inner", suffixes=("_a", "_b"))
+    confidence = [
+        prob_better(p.mean_a, p.std_a, p.mean_b, p.std_b, n)
+        if (n := min(p.seeds_a, p.seeds_b)) > 1
+        else np.nan
+        for p in pairs.itertuples()
+    ]
+    return pairs.assign(lead=pairs["mean_a"] - pairs["mean_b"], confidence=confidence)[
+        ["lead", "confidence"]
+    ].reset_index()

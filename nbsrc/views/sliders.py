@@ -123,10 +123,11 @@ def show_grid(
     shown = " + ', ' + ".join(
         f"'{name} = ' + {json.dumps(labels[name])}[{name}_step]" for name in axes
     )
+    title = next((part["title"] for part in [spec, *spec.get("layer", [])] if "title" in part), " ")
     spec = spec | {
         "params": [*spec.get("params", []), *sliders],
         "transform": [{"filter": f"datum._point == {chosen}"}, *spec.get("transform", [])],
-        "title": {"text": spec.get("title", " "), "subtitle": {"expr": shown}},
+        "title": {"text": title, "subtitle": {"expr": shown}},
         "usermeta": {"sliders": labels},
     }
     display(filled(spec, pd.concat(frames)), raw=True)

@@ -1,7 +1,8 @@
 // Draws each chart. Its sliders step through computed points, so show the value, not the step.
 for (const chart of document.querySelectorAll(".chart")) {
   const spec = JSON.parse(chart.firstElementChild.textContent);
-  vegaEmbed(chart, spec, { actions: false, renderer: "svg" }).then(({ view }) => {
+  delete spec.$schema; // The bundle compiles Vega-Lite 5, and would warn of its newer Vega.
+  vegaEmbed(chart, spec, { mode: "vega-lite", actions: false, renderer: "svg" }).then(({ view }) => {
     for (const [name, labels] of Object.entries(spec.usermeta?.sliders ?? {})) {
       const value = document.createElement("output");
       chart.querySelector(`input[name="${name}_step"]`).nextElementSibling.replaceWith(value);

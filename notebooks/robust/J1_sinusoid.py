@@ -1,0 +1,388 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # J.1 Sinusoid regression
+#
+# **What happens to the hardest task when hard tasks are rare?** Collins et al. (Appendix J.1) train
+# on 95 small sine waves and 5 large ones, and test on every size between. MAML minimises the
+# average loss, so it can afford to neglect the five. TR-MAML minimises the worst loss. At the
+# paper's size it pays on small waves, gains on large ones, and ends with a lower worst error and a
+# narrower spread.
+#
+# The default preset takes about a minute on two cores of an AMD EPYC. The paper's $C$ is `M` here,
+# its $K$ is `N`, and its $\eta_p$ is `eta_p`.
+
+# %% tags=["parameters"]
+preset = "quick"
+seed = 1  # the first seed
+seeds = None  # runs of each method
+alpha = None  # inner learning rate
+M = None  # episodes in a batch
+N = None  # shots; None runs both 5 and 10
+eta_p = None  # task-weight learning rate
+iterations = None
+out = "runs"  # where runs are kept
+results = None  # a folder with your own sinusoid.csv, to show in place of the stored one
+
+# %%
+import time
+
+import altair as alt
+import numpy as np
+import pandas as pd
+import torch
+
+import nbsrc
+from nbsrc import notebook
+from nbsrc.meta import minimax
+from nbsrc.runs.progress import Report
+from nbsrc.runs.recipe import resolve
+from nbsrc.study import claims
+from nbsrc.study.results import against_paper, stored, usable
+from nbsrc.study.statistics import mean_interval
+from nbsrc.views.curves import panels, seed_curves
+from nbsrc.views.experiment import by_run, experiment
+from nbsrc.views.sliders import chart
+from nbsrc.views.style import line, method_name, name_curves, show, table
+
+given = notebook.start(
+    {
+        "smoke": {"seeds": 1, "workers": 1, "slider_iterations": 4, "timed_steps": 2, "tasks": 8},
+        "quick": {"slider_iterations": 800, "timed_steps": 20, "tasks": 50},
+        "study": {"seeds": 5, "workers": None, "slider_iterations": 5000},
+    },
+    preset=preset,
+    seed=seed,
+    seeds=seeds,
+    alpha=alpha,
+    M=M,
+    N=N,
+    eta_p=eta_p,
+    iterations=iterations,
+    out=out,
+    results=results,
+)
+METHODS = ["maml", "tr-maml"]
+
+# %% [markdown]
+# ## One step of Algorithm 1, by hand
+#
+# Task $i$ has the loss $F_i(w)$, measured after one inner step
+# $w - \alpha \nabla f_{\text{support}}(w)$. TR-MAML plays a game between the network $w$ and a
+# vector of task weights $p$:
+#
+# $$\min_w \max_{p \in \Delta_n} \sum_{i=1}^n p_i F_i(w).$$
+#
+# It draws $M$ episodes from uniformly chosen tasks $i_k$, descends in $w$ and ascends in $p$:
+#
+# $$\hat g_w = \frac{n}{M} \sum_k p_{i_k} \nabla \ell_k(w), \qquad
+# p \leftarrow \Pi_\Delta \left(p + \eta_p \frac{n}{M} \sum_k \ell_k(w)\, e_{i_k}\right).$$
+#
+# Take two tasks with losses 1 and 3, one episode of each, and $\eta_p = 0.1$. The weights go from
+# $(0.5, 0.5)$ to $(0.6, 0.8)$, and the projection $\Pi_\Delta$ takes 0.2 from each. So we should
+# get $(0.4, 0.6)$: the task that is doing worse gains weight.
+
+# %%
+p = torch.tensor([0.5, 0.5])
+g_p = minimax.weight_gradient(p, tasks=torch.tensor([0, 1]), losses=torch.tensor([1.0, 3.0]))
+easy, hard = minimax.ascend(p, g_p, eta_p=0.1)
+notebook.say(f"The trainer's own step gives **({easy:.2f}, {hard:.2f})**.")
+
+# %% [markdown]
+# With $\eta_p = 0$ the weights stay uniform, and this is MAML. Nothing else separates the two.
+#
+# ## The tasks
+#
+# An episode is a wave $y = A \sin(x - b)$ with a random phase, of which the network sees $N$
+# points. A task is a band of amplitudes, 0.01 wide. Training has 95 bands from 0.1 to 1.05 and five
+# *hard* ones from 4.95 to 5. Testing has all 490 from 0.1 to 5.
+#
+# A network that always answers 0 has the error $A^2/2$. On a hard task that is 12.4, some sixty
+# times its error on the average easy one, so we expect the weights to run to the hard tasks at
+# once.
+#
+# ## A live run
+
+# %%
+chosen = {"alpha": given.alpha, "M": given.M, "eta_p": given.eta_p, "iterations": given.iterations}
+common = {"problem": "sinusoid", "preset": given.preset, **chosen}
+shots = [given.N] if given.N else [5, 10]
+grid = common | {"method": METHODS, "N": shots, "seed": range(given.seed, given.seed + given.seeds)}
+grid["evaluate"] = [
+    {"name": "final", "at": "last", "by_task": True},
+    {"name": "curve", "tasks": given.tasks},
+    {"name": "weights", "split": "train", "by_task": True, "updates": 0, "episodes": 1},
+]
+live = usable(nbsrc.sweep(grid, out=given.out, workers=given.workers), ["method", "N"])
+if set(live.rows["method"]) != set(METHODS):
+    raise RuntimeError(f"There is nothing to compare. {live.origin}")
+
+
+# %%
+def describe(rows: pd.DataFrame) -> str:
+    """How much of the paper's experiment these runs are."""
+    share, departures = against_paper(rows, free=["N"])
+    rates = rows.query("method == 'tr-maml'").drop_duplicates("N")
+    weights = " and ".join(f"{run.eta_p:g} for {run.N} shots" for run in rates.itertuples())
+    return (
+        f"Each run took {rows['iterations'].iloc[0]:,} iterations, **{share:.1%} of the paper's "
+        f"budget**. Seeds: {rows['seed'].nunique()}. `eta_p` is {weights}. "
+        f"Settings that differ from the paper's: {', '.join(departures) or 'none'}."
+    )
+
+
+def per_seed(rows: pd.DataFrame) -> pd.DataFrame:
+    """The paper's three statistics over the 490 test tasks, after one update."""
+    errors = rows.query("evaluation == 'final' and updates == 1").groupby(["N", "method", "seed"])
+    spread = errors["mean"].std(ddof=0)
+    return errors["mean"].agg(mean="mean", worst="max").assign(spread=spread)
+
+
+def show_statistics(rows: pd.DataFrame) -> None:
+    cells = per_seed(rows).groupby(["N", "method"]).agg(lambda v: str(mean_interval(v)))
+    table(
+        cells.rename(index=method_name, level="method").reset_index(),
+        "Mean squared error over the 490 test tasks: its mean, its largest value and its standard "
+        "deviation. With several seeds, brackets hold 95% intervals over them.",
+    )
+
+
+notebook.say(
+    f"{describe(live.rows)} {live.origin} The `smoke` and `quick` presets double the paper's "
+    "`eta_p`, so that the weights can travel in a short run."
+)
+show_statistics(live.rows)
+
+
+# %% [markdown]
+# Three numbers hide who pays and who gains. The error of each task shows it.
+
+
+# %%
+def show_errors(rows: pd.DataFrame) -> None:
+    final = rows.query("evaluation == 'final' and updates == 1").astype({"task": float})
+    ends = final.query("task > 4.5").groupby("method")["mean"].mean()
+    title = f"{method_name(ends.idxmin())} has the lower error on the largest waves"
+    figure, axes = panels([f"{n} shots" for n in final["N"].unique()], title, sharey=True)
+    for ax, (_, own) in zip(axes, final.groupby("N"), strict=True):
+        pooled = own.assign(amplitude=(own["task"] // 0.1 + 0.5) * 0.1)
+        for low, high in [(0.1, 1.05), (4.95, 5)]:
+            ax.axvspan(low, high, color="0.9")
+        seed_curves(pooled, "amplitude", "mean", ax).set(xlabel="amplitude", ylim=(0, None))
+    axes[0].set(ylabel="mean squared error", ylim=(0, max(ax.dataLim.y1 for ax in axes) * 1.05))
+    name_curves(axes[-1])
+    show(
+        figure,
+        "Test error after one update, in bins of ten tasks. Grey bands mark the training tasks. "
+        "Faint lines are seeds.",
+    )
+
+
+def show_training(rows: pd.DataFrame) -> None:
+    n = rows["N"].min()
+    curve = rows.query("evaluation == 'curve' and updates == 1 and N == @n")
+    weights = rows.query("evaluation == 'weights' and N == @n").astype({"task": float})
+    hard = (
+        weights.query("task > 4")
+        .groupby(["method", "seed", "checkpoint"], as_index=False)["weight"]
+        .sum()
+    )
+    last = hard.query("method == 'tr-maml' and checkpoint == checkpoint.max()")["weight"].mean()
+    title = f"TR-MAML ends with {last:.0%} of its weight on the five hard tasks ({n} shots)"
+    figure, axes = panels(["Mean error", "Worst error", "Weight on hard tasks"], title, columns=3)
+    for ax, frame, y in zip(axes, [curve, curve, hard], ["mean", "worst", "weight"], strict=True):
+        seed_curves(frame, "checkpoint", y, ax).set(xlabel="iteration", ylim=(0, None))
+    axes[0].set(ylabel="mean squared error", ylim=axes[1].get_ylim())
+    name_curves(axes[2])
+    show(
+        figure,
+        f"Errors on {curve['tasks'].iloc[0]:.0f} evenly spread test tasks, and the sum of five of "
+        "the 100 task weights. Faint lines are seeds.",
+    )
+
+
+show_errors(live.rows)
+show_training(live.rows)
+
+# %% [markdown]
+# ## What the networks draw
+#
+# A trained run adapts to any points that you give it. Here are a small wave and a large one.
+
+# %%
+x, rng = np.linspace(-5, 5, 200), np.random.default_rng(given.seed)
+seen = rng.uniform(-5, 5, shots[0])
+figure, axes = panels(
+    ["Amplitude 0.5", "Amplitude 5"], f"Fits after one update on {shots[0]} points"
+)
+for ax, amplitude in zip(axes, [0.5, 5], strict=True):
+    ax.plot(x, amplitude * np.sin(x - 1), color="0.6", label="truth")
+    ax.plot(seen, amplitude * np.sin(seen - 1), "o", color="0.3")
+    for _, first in live.rows.query("N == @shots[0]").drop_duplicates("method").iterrows():
+        fitted = nbsrc.load(f"{given.out}/{first.run}").adapt((seen, amplitude * np.sin(seen - 1)))
+        ax.plot(x, fitted.predict(x), **line(first.method))
+    ax.set(xlabel="x", ylabel="y")
+name_curves(axes[1])
+show(
+    figure,
+    "The live runs of the first seed. Dots are the points that each network adapted on. The two "
+    "panels have different scales.",
+)
+
+# %% [markdown]
+# Early in training neither network has learned to adapt much, since $\alpha$ is small. Each draws
+# the average wave of the tasks that it cares about, and that is a far larger wave for TR-MAML.
+#
+# ## The paper's size
+
+# %%
+study = stored("sinusoid", ["method", "N"], given.results)
+if study:
+    notebook.say(
+        f"{study.origin} {describe(study.rows)} To remake ours: `nbsrc sweep "
+        "sweeps/study/sinusoid.yaml --table reports/results/sinusoid.csv.gz`."
+    )
+    show_statistics(study.rows)
+    show_errors(study.rows)
+    show_training(study.rows)
+else:
+    notebook.say("No study is stored. `nbsrc sweep sweeps/study/sinusoid.yaml` makes one.")
+
+
+# %% [markdown]
+# ## Turn the knobs
+#
+# How fast do the weights move, and what does it cost the easy tasks? `eta_p = 0` is MAML. A small
+# `M` makes the weights' gradient noisier, and `alpha` and `N` decide how much one update can
+# repair.
+
+
+# %%
+def short_run(progress: bool | Report, **settings: float) -> pd.DataFrame:
+    size = {"preset": given.preset, "iterations": given.slider_iterations, "seed": given.seed}
+    run = nbsrc.train("sinusoid", "tr-maml", out=given.out, progress=progress, **size, **settings)
+    errors = run.evaluate(tasks=given.tasks // 2, episodes=25, progress=progress).query(
+        "updates == 1"
+    )
+    hard = run.weight_history.query("task > 4").groupby("iteration", as_index=False)["weight"].sum()
+    return pd.concat([errors[["task", "score"]], hard])
+
+
+errors = (
+    chart(title="Who pays")
+    .mark_line()
+    .encode(
+        alt.X("task:Q", title="amplitude"), alt.Y("score:Q", title="mean squared error"), by_run()
+    )
+)
+weights = (
+    chart(title="Where the weight goes")
+    .mark_line()
+    .encode(
+        alt.X("iteration:Q"),
+        alt.Y("weight:Q", title="weight on the hard tasks").scale(domain=[0, 1]),
+        by_run(),
+    )
+)
+experiment(
+    short_run,
+    errors | weights,
+    f"TR-MAML for {given.slider_iterations:,} iterations, one seed.",
+    live={
+        "alpha": [0.0, 0.001, 0.003, 0.01, 0.03],
+        "M": [1, 5, 10, 25, 50],
+        "N": [1, 5, 10, 20],
+        "eta_p": [0.0, 1e-5, 1e-4, 2e-4, 1e-3, 1e-2],
+    },
+    stored={"alpha": [0.001, 0.01], "M": [5, 25], "N": [5, 10], "eta_p": [0.0, 2e-4]},
+    start={
+        "alpha": given.alpha or 0.001,
+        "M": given.M or 25,
+        "N": shots[0],
+        "eta_p": given.eta_p or 2e-4,
+    },
+)
+
+# %% [markdown]
+# ## Does robustness cost time?
+#
+# The paper reports no significant difference. TR-MAML adds one sort of 100 numbers to each
+# iteration. We alternate short blocks of the two methods, so that a busy machine slows both alike,
+# and call a difference significant above 10%. That margin is ours.
+
+# %%
+learners = [resolve("sinusoid", method, "paper", given.seed).learner() for method in METHODS]
+seconds = np.zeros((31, 2))
+for block, which in np.ndindex(seconds.shape):
+    with learners[which].working(workers=1, device="cpu"):
+        began = time.thread_time()
+        for step in range(given.timed_steps):
+            learners[which].step(block * given.timed_steps + step)
+        seconds[block, which] = time.thread_time() - began
+ratio = mean_interval(seconds[1:, 1] / seconds[1:, 0])  # The first block warms up.
+notebook.say(f"An iteration of TR-MAML takes **{ratio}** times as long as one of MAML.")
+
+# %% [markdown]
+# ## Departures from the paper and its code
+#
+# - `eta_p` is the supplement's, read in Algorithm 1's units. The commands that ship with the
+#   authors' code amount to a fortieth of it.
+# - Every test task gets the same number of episodes, and its error is their plain mean. The
+#   authors' final test draws tasks at random and divides by one more than the count, which is about
+#   10% low.
+# - The learning curves score a subset of the test tasks; the tables score all.
+# - We had the supplement but not the main paper, so we test its orderings and quote no table of its
+#   own.
+#
+# As in the paper, the worst error is the largest of 490 noisy averages. That overstates it, for
+# both methods.
+#
+# ## Verdicts
+
+# %%
+candidates = [live.rows, *([study.rows] if study else [])]
+rows = max(candidates, key=lambda r: (not against_paper(r, ["N"])[1], against_paper(r, ["N"])[0]))
+share, departures = against_paper(rows, free=["N"])
+statistics = per_seed(rows).unstack("method").dropna()
+
+
+def lowers(statistic: str, words: str) -> claims.Claim:
+    gaps = statistics[statistic, "tr-maml"] - statistics[statistic, "maml"]
+    intervals = {n: mean_interval(own) for n, own in gaps.groupby("N")}
+    signs = {interval.sign for interval in intervals.values()}
+    return claims.empirical(
+        f"CMS-J1-{statistic}",
+        f"On the sinusoid, TR-MAML lowers {words}.",
+        "TR-MAML minus MAML is below 0, with 95% confidence over paired seeds",
+        "; ".join(f"{n} shots: {interval}" for n, interval in intervals.items()),
+        holds=False if 1 in signs else True if signs == {-1} else None,
+        budget_share=share,
+        departures=departures,
+    )
+
+
+timing = claims.Claim(
+    "CMS-J-time",
+    "Collins et al.",
+    "J",
+    "TR-MAML takes no longer than MAML.",
+    "time ratio on the sinusoid below 1.1, with 95% confidence",
+    str(ratio),
+    None,
+    "agrees" if ratio.high < 1.1 else "differs" if ratio.low > 1.1 else "undecided",
+)
+change = statistics.mean().unstack().eval("`tr-maml` / maml - 1")
+notebook.conclude(
+    f"At {share:.0%} of the paper's budget, TR-MAML changes MAML's worst test error by "
+    f"**{change['worst']:+.0%}**, the spread over tasks by **{change['spread']:+.0%}** and the "
+    f"mean by **{change['mean']:+.0%}**. An iteration takes {ratio.estimate:.2f} times as long.",
+    lowers("worst", "the worst test task's error"),
+    lowers("spread", "the standard deviation of the error over test tasks"),
+    timing,
+)

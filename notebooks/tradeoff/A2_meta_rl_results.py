@@ -1,0 +1,356 @@
+# ---
+# jupyter:
+#   kernelspec:
+#     display_name: Python 3
+#     language: python
+#     name: python3
+# ---
+
+# %% [markdown]
+# # A.2 Meta-RL results
+#
+# **At equal simulator steps, does MAML beat joint training?** Gao & Sener (Appendix A.2, Figures 4
+# and 5) find that joint training, DRS, is ahead throughout where the physics varies. Where only the
+# reward varies, DRS leads early and MAML may catch up. Their runs take 320 million steps or more
+# each. Ours are far shorter, so they show how the race starts and cannot say how it ends. They do
+# show that the answer hangs on the inner rate $\alpha$.
+#
+# The default preset takes about 90 s on two cores of an AMD EPYC. The paper's $L$ is `N` here.
+# [A.1](A1_meta_rl_setup.ipynb) explains the algorithms and the statistics, and lists every
+# departure from the paper.
+
+# %% tags=["parameters"]
+preset = "quick"
+environment = "HopperRandParams"  # any of the paper's eight, or PointNavigation
+seed = 1  # the first seed
+seeds = None  # runs of each method
+alpha = None  # inner learning rate, and every method's rate at test time
+M = None  # tasks in a batch
+N = None  # episodes of each task
+iterations = None  # MAML's; DRS gets twice as many
+out = "runs"  # where runs are kept
+results = None  # a folder with your own meta_rl.csv, to show in place of the stored one
+
+# %%
+import altair as alt
+import pandas as pd
+
+import nbsrc
+from nbsrc import notebook
+from nbsrc.rl.settings import TABLE_1
+from nbsrc.runs.progress import Report
+from nbsrc.study import claims
+from nbsrc.study.results import against_paper, stored, usable
+from nbsrc.study.statistics import compile_seeds, drs_lead
+from nbsrc.views.curves import bands, confidence_maps, panels, seed_curves
+from nbsrc.views.experiment import by_run, experiment
+from nbsrc.views.sliders import chart
+from nbsrc.views.style import BLUE, GREY, ORANGE, RED, SKY, method_name, name_curves, show, table
+
+given = notebook.start(
+    {"smoke": {"seeds": 2, "workers": 1}, "study": {"seeds": 5, "workers": None}},
+    preset=preset,
+    environment=environment,
+    seed=seed,
+    seeds=seeds,
+    alpha=alpha,
+    M=M,
+    N=N,
+    iterations=iterations,
+    out=out,
+    results=results,
+)
+PAIRS = {"ppo": ("drs-ppo", "promp"), "trpo": ("drs-trpo", "trpo-maml")}
+
+
+# %% [markdown]
+# ## The trade-off on a toy
+#
+# Start where the answer can be worked out. On PointNavigation the goal is hidden, so the best that
+# DRS can do is to walk to the middle of the goals. MAML can do better, but only if its one update
+# carries real information. With a tiny `alpha` it is DRS at half the speed. With few episodes `N`
+# the update is mostly noise. And with few tasks `M`, so is the outer step of both.
+
+
+# %%
+def race(progress: bool | Report, alpha: float, M: int, N: int) -> pd.DataFrame:
+    frames = []
+    size = {"preset": "smoke" if given.preset == "smoke" else "quick", "M": M, "N": N}
+    for method, rate in [("drs-ppo", None), ("promp", alpha)]:
+        run = nbsrc.train(
+            "PointNavigation",
+            method,
+            alpha=rate,
+            seed=given.seed,
+            out=given.out,
+            progress=progress,
+            **size,
+        )
+        smooth = run.history.set_index("samples")["after"].ewm(span=len(run.history) / 4 + 1).mean()
+        frames.append(smooth.reset_index().assign(method=method_name(method)))
+    return pd.concat(frames)
+
+
+curves = (
+    chart(title="MAML wins the toy when its update is large and well informed", width=560)
+    .mark_line()
+    .encode(
+        alt.X("samples:Q", title="training steps").axis(format="~s"),
+        alt.Y("after:Q", title="return").scale(zero=False),
+        by_run(),
+        alt.StrokeDash("method:N", title=None, sort=["ProMP"]),
+    )
+)
+experiment(
+    race,
+    curves,
+    "Smoothed return on each training batch, one seed: ProMP after its update, DRS+PPO with none.",
+    live={"alpha": [0.01, 0.03, 0.1, 0.3, 1.0], "M": [1, 3, 10, 30], "N": [1, 2, 5, 10, 20]},
+    stored={"alpha": [0.01, 0.3], "M": [3, 10], "N": [2, 10]},
+    start={"alpha": 0.3, "M": 10, "N": 10},
+)
+
+# %% [markdown]
+# ## A live run on the real simulator
+#
+# All four algorithms train at Table 1's rates. Each checkpoint then meets fresh tasks, and is
+# scored after 0 to 5 updates.
+
+# %%
+common = {"problem": given.environment, "preset": given.preset, "alpha": given.alpha}
+common |= {"M": given.M, "N": given.N, "seed": range(given.seed, given.seed + given.seeds)}
+common["evaluate"] = {"updates": 5}
+blocks = [
+    common
+    | {"method": ["drs-ppo", "drs-trpo"], "iterations": given.iterations and 2 * given.iterations},
+    common | {"method": ["promp", "trpo-maml"], "iterations": given.iterations},
+]
+live = usable(nbsrc.sweep(blocks, out=given.out, workers=given.workers), ["problem", "method"])
+if live.rows.empty:
+    raise RuntimeError(f"There is nothing to compare. {live.origin}")
+
+
+# %%
+def describe(rows: pd.DataFrame) -> str:
+    """How much of the paper's experiment these runs are."""
+    text = (
+        f"Each run took up to {rows['samples'].max():,.0f} steps and met {rows['tasks'].min():.0f} "
+        f"test tasks at each checkpoint. Seeds: {rows['seed'].nunique()}."
+    )
+    if (in_paper := rows[rows["problem"].isin(TABLE_1)]).empty:
+        return text
+    share, departures = against_paper(in_paper)
+    return (
+        f"{text} That is **{share:.3%} of the paper's budget**. "
+        f"Settings that differ from its own: {', '.join(departures) or 'none'}."
+    )
+
+
+def show_curves(rows: pd.DataFrame, pairs: list[str], figure_name: str) -> None:
+    """Return after one update, with a panel for each family and pair."""
+    once = rows.query("updates == 1")
+    cells = {
+        (name, pair): own[own["method"].isin(PAIRS[pair])]
+        for name, own in once.groupby("problem", sort=False)
+        for pair in pairs
+    }
+    cells = {key: own for key, own in cells.items() if own["method"].nunique() == 2}
+    if cells:
+        ahead = sum(
+            drs_lead(own, *PAIRS[pair])["lead"].iloc[-1] > 0 for (_, pair), own in cells.items()
+        )
+        figure, axes = panels(
+            [name for name, _ in cells], f"DRS ends ahead in {ahead} of {len(cells)} panels"
+        )
+        for ax, own in zip(axes, cells.values(), strict=True):
+            bands(
+                compile_seeds(own, ["method", "samples"]), seed_curves(own, "samples", "mean", ax)
+            )
+            name_curves(ax).set(xlabel="training steps", ylabel="return after one update")
+        show(
+            figure,
+            f"{figure_name} Bands are μ ± 1.96σ/√seeds, over {rows['seed'].nunique()} seeds, "
+            "which are the faint lines.",
+        )
+
+
+def show_maps(rows: pd.DataFrame) -> None:
+    leads = {
+        f"{name}\n{pair.upper()} pair": own
+        for pair, methods in PAIRS.items()
+        for name, own in drs_lead(rows, *methods).dropna().groupby("problem", sort=False)
+    }
+    if leads:
+        trained = pd.concat(leads).query("samples > 0")["confidence"]
+        title = f"DRS is the likelier winner in {(trained > 0.5).mean():.0%} of the trained cells"
+        show(
+            confidence_maps(leads, title),
+            "Welch's confidence. Red favours DRS and blue MAML; the black line marks even odds.",
+        )
+
+
+notebook.say(f"{describe(live.rows)} {live.origin}")
+show_curves(live.rows, list(PAIRS), "The live run, drawn as the paper's Figures 4 and 5.")
+show_maps(live.rows)
+
+# %% [markdown]
+# In the same steps DRS takes twice as many outer steps, and each of them is a plain policy
+# gradient. MAML spends half of its samples on an inner step that is worth little until the policy
+# is good. That is the paper's *optimisation* cost, and a short run sees mostly that.
+#
+# ## Figures 4 and 5 from the stored study
+
+# %%
+if study := stored("meta_rl", ["problem", "method"], given.results):
+    notebook.say(
+        f"{study.origin} {describe(study.rows)} To remake ours: `nbsrc sweep "
+        "sweeps/study/meta_rl.yaml --table reports/results/meta_rl.csv.gz`."
+    )
+    show_curves(study.rows, ["ppo"], "The paper's Figure 4: DRS+PPO against ProMP.")
+    show_curves(study.rows, ["trpo"], "The paper's Figure 5: DRS+TRPO against TRPO-MAML.")
+    show_maps(study.rows)
+else:
+    notebook.say("No study is stored. `nbsrc sweep sweeps/study/meta_rl.yaml` makes one.")
+
+# %% [markdown]
+# ## How much hangs on α
+#
+# The other side of the trade-off is *modelling*: one policy cannot run at every speed. If a cheetah
+# ignores its goal $g \sim U(0, 3)$, its best speed is the median, and over 200 steps it loses
+#
+# $$200 \cdot \mathbb{E} \lvert g - 1.5 \rvert = 150.$$
+#
+# No such policy can average more than −150 over many goals. So a return well above that line proves
+# that the update adapts. Table 1 gives ProMP $\alpha = 0.01$, the low end of the paper's grid. We
+# try both ends, and offer both to DRS+PPO at test time.
+
+# %%
+alpha_finding = ""
+if rates := stored("inner_rate", ["method", "alpha"], given.results):
+    end = rates.rows.query("samples == samples.max()")
+    means = end.pivot_table("mean", ["method", "test_alpha"], "updates")
+    best = means[1].idxmax()
+    figure, [ax] = panels([""], f"{method_name(best[0])} at α = {best[1]:g} ends highest")
+    ax.axhline(-150, color=GREY, linewidth=1)
+    ax.text(0, -148, "the best without adapting", color=GREY)
+    tested = rates.rows.query("updates == 1").groupby(["method", "test_alpha"])
+    for ((method, rate), own), colour in zip(tested, [ORANGE, RED, SKY, BLUE], strict=False):
+        seed_curves(
+            own, "samples", "mean", ax, color=colour, label=f"{method_name(method)}, α = {rate:g}"
+        )
+    ax.set(xlabel="training steps", ylabel="return after one update")
+    share, departures = against_paper(rates.rows)
+    show(
+        name_curves(ax),
+        f"HalfCheetahRandVel, {end['tasks'].min():.0f} test goals a seed; the "
+        f"{end['seed'].nunique()} seeds are the faint lines. {share:.2%} of the paper's budget, "
+        f"with other {', '.join(departures)} than its own. {rates.origin} To remake ours: `nbsrc "
+        "sweep sweeps/study/inner_rate.yaml --table reports/results/inner_rate.csv.gz`.",
+    )
+    worth = means[[0, 1]].set_axis(["before", "after"], axis=1).eval("gain = after - before")
+    table(
+        worth.rename(index=method_name, level="method").reset_index(),
+        "What one update is worth at the last checkpoint.",
+        3,
+    )
+    gains = " and ".join(
+        f"{gain:.0f} at α = {rate:g}" for rate, gain in worth.loc["promp", "gain"].items()
+    )
+    alpha_finding = f" On the cheetah, ProMP's update is worth {gains}."
+
+# %% [markdown]
+# ## Verdicts
+#
+# The supplement states an ordering for some panels. We read each from Welch's confidence after one
+# update, calling a method *ahead* where that confidence passes 95%:
+#
+# - **DRS throughout:** ahead at most checkpoints, and never behind.
+# - **MAML closes in:** DRS is ahead somewhere in the first half, and its last lead is under half of
+#   its largest.
+# - **Similar:** neither is ahead at most checkpoints.
+# - **Too noisy:** the same test, since it too says that neither can be shown ahead.
+#
+# Our text of the supplement does not name its panels, so we match them to Table 1's order. Every
+# one of these statements covers the whole of a long run, and a short run leaves it undecided.
+
+# %%
+THROUGHOUT, CLOSES = (
+    "DRS is ahead throughout training",
+    "DRS leads early, and MAML closes in or passes",
+)
+SIMILAR, NOISY = "the two are similar", "the returns are too noisy to order the two"
+ORDERINGS = {
+    "HopperRandParams": {"ppo": THROUGHOUT, "trpo": THROUGHOUT},
+    "Walker2DRandParams": {"ppo": THROUGHOUT, "trpo": THROUGHOUT},
+    "HalfCheetahRandVel": {"ppo": CLOSES, "trpo": CLOSES},
+    "Walker2DRandVel": {"ppo": SIMILAR},
+    "ML1-Push": {"ppo": CLOSES, "trpo": SIMILAR},
+    "ML1-Reach": {"ppo": CLOSES, "trpo": SIMILAR},
+    "ML10": {"ppo": NOISY},
+    "ML45": {"ppo": NOISY, "trpo": NOISY},
+}
+
+
+def holds(ordering: str, lead: pd.DataFrame) -> bool | None:
+    """Whether the checkpoints show the ordering, contradict it, or cannot tell."""
+    drs, maml = lead["confidence"] > 0.95, lead["confidence"] < 0.05
+    if ordering == THROUGHOUT:
+        return False if maml.mean() > 0.25 else (drs.mean() > 0.5 and not maml.any()) or None
+    if ordering == CLOSES:
+        early, closed = slice(len(lead) // 2), lead["lead"].iloc[-1] < lead["lead"].max() / 2
+        if drs.iloc[early].any():
+            return True if closed else False if drs.iloc[-1] else None
+        return False if maml.iloc[early].mean() > 0.5 else None
+    return max(drs.mean(), maml.mean()) <= 0.5
+
+
+def verdict(name: str, pair: str, ordering: str) -> claims.Claim:
+    drs, maml = PAIRS[pair]
+    words = (
+        f"GS-A2-{name}-{pair}",
+        f"{name}, {method_name(drs)} against {method_name(maml)}: {ordering}.",
+        ordering,
+    )
+    sources = [
+        s.rows[(s.rows["problem"] == name) & s.rows["method"].isin(PAIRS[pair])]
+        for s in (live, study)
+        if s
+    ]
+    if not (sources := [rows for rows in sources if rows["method"].nunique() == 2]):
+        return claims.not_run(
+            *words, "needs the compute of `nbsrc sweep sweeps/paper/meta_rl.yaml`"
+        )
+    rows = max(sources, key=lambda rows: rows["samples"].max())
+    lead = drs_lead(rows, drs, maml).query("updates == 1 and samples > 0")
+    last, (share, departures) = lead.iloc[-1], against_paper(rows)
+    enough = rows.groupby("method")["seed"].nunique().min() >= 5
+    return claims.empirical(
+        *words,
+        f"DRS's lead at {last.samples:,.0f} steps: {last.lead:+.3g}; P(DRS is better) = "
+        f"{last.confidence:.2f}",
+        holds=holds(ordering, lead) if enough else None,
+        budget_share=share,
+        departures=departures,
+    )
+
+
+verdicts = [
+    verdict(name, pair, ordering)
+    for name, pairs in ORDERINGS.items()
+    for pair, ordering in pairs.items()
+]
+shown = (study or live).rows
+leads = pd.concat(
+    [
+        drs_lead(shown, *methods).query("updates == 1").groupby("problem").tail(1)
+        for methods in PAIRS.values()
+    ]
+)
+notebook.conclude(
+    f"After {shown['samples'].max():,.0f} steps, joint training is ahead of MAML in "
+    f"**{(leads['lead'] > 0).sum()} of {len(leads)}** comparisons, "
+    f"{(leads['confidence'] > 0.95).sum()} of them with 95% confidence.{alpha_finding} The runs "
+    f"settle {sum(claim.verdict in ('agrees', 'differs') for claim in verdicts)} of the paper's "
+    f"{len(verdicts)} orderings, which need its full budget.",
+    *verdicts,
+)

@@ -1,0 +1,49 @@
+import pytest
+
+from nbsrc.report.catalog import catalog
+
+pytestmark = pytest.mark.xdist_group("report")
+
+MARKS = "chart => [...chart.querySelectorAll('.role-mark')].map(mark => mark.innerHTML).join()"
+
+
+def test_every_page_works_from_disk_and_each_slider_changes_the_plotted_data(page, smoke_report):
+    requests, errors, sliders = [], [], {}
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("pageerror", errors.append)
+    page.goto((smoke_report / "index.html").as_uri())
+    for notebook in catalog():
+        page.locator("nav").get_by_role("link", name=notebook.title, exact=True).click()
+        page.wait_for_url(f"**/{notebook.name}.html")
+        for chart in page.locator(".chart").all():
+            chart.locator("output").first.wait_for()
+            for slider in chart.locator("input[type=range]").all():
+                name, start = (
+                    slider.get_attribute("name").removesuffix("_step"),
+                    slider.input_value(),
+                )
+                drawn = set()
+                for step in {"0", start, slider.get_attribute("max")}:
+                    slider.fill(step)
+                    page.evaluate("new Promise(requestAnimationFrame)")
+                    drawn.add(chart.evaluate(MARKS))
+                slider.fill(start)
+                assert len(drawn) > 1, f"{name} changes nothing in {notebook.name}"
+                sliders.setdefault(notebook.name, set()).add(name)
+    assert sliders["robust/J1_sinusoid"] == {"alpha", "M", "N", "eta_p"}
+    assert sliders["tradeoff/A2_meta_rl_results"] == {"alpha", "M", "N"}
+    assert not errors
+    assert {url.partition(":")[0] for url in requests} <= {"file", "data"}
+
+
+def test_mathematics_is_typeset_and_code_is_folded(page, smoke_report):
+    page.goto((smoke_report / "robust" / "J1_sinusoid.html").as_uri())
+    assert page.evaluate("document.fonts.ready.then(fonts => [...fonts][0].status)") == "loaded"
+    above, below = (
+        part.bounding_box() for part in page.locator("mfrac").first.locator("> *").all()
+    )
+    assert above["y"] + above["height"] <= below["y"]
+    assert "$" not in page.locator("main").inner_text()
+    assert not page.locator(".highlight").first.is_visible()
+    page.locator("summary").first.click()
+    assert page.locator(".highlight").first.is_visible()

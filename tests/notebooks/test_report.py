@@ -1,0 +1,77 @@
+import json
+import re
+
+import jupytext
+import nbformat
+import pytest
+
+from nbsrc.report.catalog import catalog
+
+pytestmark = pytest.mark.xdist_group("report")
+
+NOTEBOOKS = pytest.mark.parametrize("notebook", catalog(), ids=lambda notebook: notebook.name)
+
+
+@NOTEBOOKS
+def test_each_pair_is_in_step_and_holds_no_output(notebook):
+    cells, script = (
+        nbformat.read(notebook.path, 4).cells,
+        jupytext.read(notebook.path.with_suffix(".py")).cells,
+    )
+    assert [(c.cell_type, c.source, c.metadata.get("tags")) for c in cells] == [
+        (c.cell_type, c.source, c.metadata.get("tags")) for c in script
+    ]
+    assert not any(cell.get("outputs") for cell in cells)
+    assert notebook.parameters["preset"] == "quick"
+
+
+@NOTEBOOKS
+def test_each_notebook_runs_under_papermill_to_its_finding(smoke_report, notebook):
+    page = (smoke_report / f"{notebook.name}.html").read_text(encoding="utf-8")
+    assert '<div class="finding">' in page, re.findall("This notebook failed.*", page)
+    prose = re.sub(r"<details>.*?</details>|<script.*?</script>", "", page, flags=re.DOTALL)
+    assert "Warning:" not in prose
+    assert not re.search(r"<m[io]>\\[a-zA-Z]", prose), "a LaTeX command was not understood"
+    for link in re.findall(r'href="([^":#]+)"', prose):
+        assert ((smoke_report / notebook.name).parent / link).exists()
+
+
+def test_claims_are_unique_complete_and_indexed(smoke_report, smoke_claims):
+    assert len(json.loads((smoke_report / "claims.json").read_bytes())) == len(smoke_claims)
+    index = (smoke_report / "index.html").read_text(encoding="utf-8")
+    for id, claim in smoke_claims.items():
+        assert all(claim[key] for key in ("paper", "section", "statement", "expected", "measured"))
+        assert "budget_share" in claim
+        assert f"<b>{id}</b>" in index
+
+
+def test_all_33_theory_claims_agree_and_all_10_errata_are_confirmed(smoke_claims):
+    theory = [
+        c["verdict"] for id, c in smoke_claims.items() if re.match("GS-(A1|B|C)|CMS-[A-I]", id)
+    ]
+    errata = {id: c["verdict"] for id, c in smoke_claims.items() if "-" not in id}
+    assert theory == ["agrees"] * 33
+    assert errata == dict.fromkeys(
+        ["G1", "G2", "G4", "G5", "C1", "C2", "C4", "C5", "C6", "C8"], "differs"
+    )
+
+
+def test_short_runs_settle_none_of_the_meta_rl_orderings(smoke_claims):
+    orderings = {id: c for id, c in smoke_claims.items() if id.startswith("GS-A2-")}
+    assert len(orderings) == 14
+    assert orderings["GS-A2-HopperRandParams-ppo"]["verdict"] == "undecided"
+    assert 0 < orderings["GS-A2-HopperRandParams-ppo"]["budget_share"] < 0.01
+    assert orderings["GS-A2-ML45-ppo"]["verdict"] == "not_run"
+
+
+def test_a_wrong_statistic_flips_its_verdict(verdicts, monkeypatch):
+    import nbsrc
+
+    right = nbsrc.prob_better
+    monkeypatch.setattr(nbsrc, "prob_better", lambda *values, seeds: 1 - right(*values, seeds))
+    found = verdicts(
+        "tradeoff/A1_meta_rl_setup",
+        ("values.std(1),", "values.std(1, ddof=1),"),
+        ("1 - stats.t.cdf(np", "stats.t.cdf(np"),
+    )
+    assert found == {"GS-A1-var": "differs", "GS-A1-welch": "differs", "G1": "agrees"}
