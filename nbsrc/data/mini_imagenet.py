@@ -15,7 +15,7 @@ CLASSES = {"train": 64, "validation": 16, "test": 20}
 
 def _from_csv(table: Path) -> dict[str, list[Path]]:
     try:
-        rows = pd.read_csv(table, dtype=str, usecols=["filename", "label"], skipinitialspace=True)
+        rows = pd.read_csv(table, dtype=str, usecols=["filename", "label"], index_col=False)
     except ValueError as error:
         raise BadInput(f"{table} must be a CSV file headed filename,label: {error}") from None
     rows = rows.dropna(how="all").apply(lambda column: column.str.strip())

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
 from nbsrc.data import folders
 from nbsrc.data.pixels import Format
@@ -18,7 +19,7 @@ from nbsrc.supervised.settings import own_eta_p
 
 PRESETS = {
     "smoke": {"iterations": 2, "checkpoints": 2, "M": 2, "episodes": 1},
-    "quick": {"iterations": 100, "checkpoints": 6, "M": 4, "episodes": 10},
+    "quick": {"iterations": 50, "checkpoints": 6, "M": 4, "episodes": 10},
     "study": {"iterations": 3000, "checkpoints": 13, "M": 8, "episodes": 50},
     "paper": {"iterations": 60_000, "episodes": 250},
 }
@@ -90,6 +91,13 @@ class ImageFolder(ImageProblem):
 
     def load(self, ways: int, seed: int) -> tuple[Decoded, Splits]:
         return decoded_files(self.files, self.format), self.splits
+
+    def model(self) -> nn.Module:
+        """The head starts at zero: a random one drowns the first steps of a short run in noise."""
+        network = super().model()
+        *_, weight, _ = network.parameters()
+        nn.init.zeros_(weight)
+        return network
 
     def frequencies(self) -> np.ndarray:
         sizes = np.array([sum(map(len, task.values())) for task in self.splits["train"].values()])

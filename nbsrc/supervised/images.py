@@ -28,7 +28,7 @@ from nbsrc.supervised.settings import ImageSettings, method_settings
 Splits = dict[str, dict[str, dict[str, range]]]
 """Split → task → class → its rows among the decoded images."""
 
-BYTES_A_PIXEL = 1200  # What the four blocks keep for a backward pass, as measured.
+BYTES_A_PIXEL = 1700  # Roughly what the four blocks need for a backward pass on Omniglot.
 
 
 def image_defaults(

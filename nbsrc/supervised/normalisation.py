@@ -23,7 +23,8 @@ class SupportNorm(nn.Module):
         if self.on_queries:
             variance, mean = self.seen.popleft()
         else:
-            variance, mean = torch.var_mean(x, [0, *range(2, x.ndim)], correction=0, keepdim=True)
+            mean = x.mean(axes := [0, *range(2, x.ndim)], keepdim=True)
+            variance = (x - mean).square().mean(axes, keepdim=True)
             self.seen.append((variance, mean))
         scale, shift = (variance + self.eps).rsqrt(), torch.zeros_like(mean)
         if self.weight is not None:
