@@ -1,0 +1,83 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nbsrc
+from nbsrc import notebook
+from nbsrc.data import omniglot
+from nbsrc.study.grid import expand, read
+from nbsrc.study.sweeps import _labels
+
+NAME = "robust/J2_few_shot_images"
+SWEEP = Path(__file__).parents[2] / "sweeps" / "paper"
+ORDERINGS = ("weighted", "train-worst", "test-worst")
+IDS = [f"CMS-J2-10-{shots}-{name}" for shots in (1, 5) for name in ORDERINGS]
+NOTHING = dict.fromkeys([*IDS, "CMS-J2-mini-imagenet"], "not_run")
+
+real = pytest.mark.skipif(not omniglot.is_present(), reason="NBSRC_DATA does not hold Omniglot")
+
+
+@pytest.fixture(autouse=True)
+def offline(tmp_path_factory, tmp_path, monkeypatch):
+    """No download, none of the project's stored results, and a temporary cache."""
+    monkeypatch.setenv("NBSRC_DATA", str(omniglot.data_folder("")))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setattr(omniglot, "_download", lambda name: pytest.fail(f"Downloading {name}"))
+    monkeypatch.setattr("nbsrc.study.results.shipped", lambda _: tmp_path / "none")
+
+
+@pytest.fixture
+def said(monkeypatch):
+    monkeypatch.setattr(notebook, "say", (texts := []).append)
+    return texts
+
+
+@real
+def test_a_short_live_run_decides_nothing(verdicts, said):
+    assert verdicts(NAME) == NOTHING | dict.fromkeys(IDS[:3], "undecided")
+    assert any("support and query share **0** images" in text for text in said)
+
+
+def test_without_the_data_it_says_how_to_get_them(verdicts, said, monkeypatch, tmp_path):
+    monkeypatch.setenv("NBSRC_DATA", str(tmp_path))
+    assert verdicts(NAME) == NOTHING
+    assert "omniglot.load()" in said[0]
+
+
+@real
+def test_a_table_from_the_sweep_file_is_shown_without_the_data(
+    verdicts, said, monkeypatch, tmp_path
+):
+    grid = read(SWEEP / "images.yaml")[0] | {"preset": "smoke", "ways": 2, "N": 1, "seed": 1}
+    grid["evaluate"] = [block | {"episodes": 1} for block in grid["evaluate"]]
+    nbsrc.sweep(grid, out=tmp_path, table=tmp_path / "images.csv.gz", workers=1, progress=False)
+    monkeypatch.setenv("NBSRC_DATA", str(tmp_path))
+    assert verdicts(NAME, ("results = None", 'results = "."')) == NOTHING  # It has no 10 ways.
+    assert any("images.csv.gz" in text and "0.00083% of the paper's" in text for text in said)
+
+
+def planted(name):
+    """The sweep file's runs, where MAML wins the frequent task and TR-MAML the rare one."""
+    rows, rng = [], np.random.default_rng(0)
+    for number, recipe in enumerate(expand(read(SWEEP / f"{name}.yaml"))):
+        labels = _labels(recipe, None) | {"setup": number // 3, "status": "finished", "tasks": 1}
+        labels |= {"checkpoint": 1, "samples": 1, "test_alpha": 0.1, "weight": 0.5}
+        scores = (0.9, 0.8) if recipe.method == "tr-maml" else (0.99, 0.5)
+        for task, frequency, score in zip(("frequent", "rare"), (0.9, 0.1), scores, strict=True):
+            own = {"task": task, "frequency": frequency, "updates": recipe.settings.inner_steps}
+            for evaluation in ("final", "curve", "weights"):
+                for split in ("train", "test"):
+                    where = {"evaluation": evaluation, "split": split}
+                    rows.append(labels | own | where | {"mean": rng.normal(score, 0.002)})
+    return pd.DataFrame(rows)
+
+
+def test_full_runs_agree_or_differ_as_their_numbers_say(verdicts, monkeypatch, tmp_path):
+    for name in ("images", "mini_imagenet"):
+        planted(name).to_csv(tmp_path / f"{name}.csv", index=False)
+    monkeypatch.setenv("NBSRC_DATA", str(tmp_path))
+    # Table 4 puts TR-MAML below MAML on the worst test alphabet at one shot.
+    expected = dict.fromkeys(NOTHING, "agrees") | {"CMS-J2-10-1-test-worst": "differs"}
+    assert verdicts(NAME, ("results = None", 'results = "."')) == expected
