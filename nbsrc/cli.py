@@ -1,10 +1,12 @@
 """The `nbsrc` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
 import click
 
+from nbsrc.locations import shipped
 from nbsrc.parameters import PRESETS, BadInput, check_all
 from nbsrc.report.catalog import Notebook, catalog, find
 
@@ -131,3 +133,17 @@ def sweep(file: Path, **options: Any) -> None:
         raise click.ClickException(
             "\n".join([f"{len(faults)} of its jobs did not finish:", *lines])
         )
+
+
+@main.command()
+@click.argument("folder", type=FOLDER)
+def init(folder: Path) -> None:
+    """Copy the notebooks and the sweep files into a new folder, to edit them."""
+    if folder.exists() and any(folder.iterdir()):
+        raise BadInput(
+            f"{folder} is not empty. Choose a new folder, so that nothing is overwritten."
+        )
+    leftovers = shutil.ignore_patterns(".*", "__pycache__", "runs")
+    shutil.copytree(shipped("notebooks"), folder, ignore=leftovers, dirs_exist_ok=True)
+    shutil.copytree(shipped("sweeps"), folder / "sweeps")
+    click.echo(f"Wrote {folder}. Open it in JupyterLab, or pass it to --notebooks.")

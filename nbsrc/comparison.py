@@ -63,8 +63,8 @@ class Comparison:
         better = "Higher" if self.higher_is_better else "Lower"
         table(
             self.summary.reset_index(),
-            f"Test tasks, after adapting. {better} is better; low and high bound 95% intervals "
-            "over seeds.",
+            f"The {self.metric} on test tasks, after adapting. {better} is better; low and high "
+            "bound 95% intervals over seeds.",
         )
         show(
             self.plot(),

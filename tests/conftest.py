@@ -34,7 +34,8 @@ def smoke_report(tmp_path_factory, command):
     out = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "rapport d'été"
     with FileLock(f"{out}.lock"):
         if not out.exists():
-            command("nbsrc", "report", "--preset", "smoke", "--out", out)
+            env = os.environ | {"XDG_CACHE_HOME": str(base / "cache")}
+            command("nbsrc", "report", "--preset", "smoke", "--out", out, env=env)
     return out
 
 

@@ -29,7 +29,7 @@ def _write_assets(out: Path) -> None:
     assets = {
         "report.css": (own / "report.css").read_bytes() + code_style.encode(),
         "report.js": (own / "report.js").read_bytes(),
-        "vega.js": vl_convert.javascript_bundle(vl_version="5.21").encode(),  # type: ignore[call-arg]
+        "vega.js": vl_convert.javascript_bundle().encode(),  # type: ignore[call-arg]
         "math.ttf": font.read_bytes(),
     }
     (out / "assets").mkdir(parents=True, exist_ok=True)

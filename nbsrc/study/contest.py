@@ -21,7 +21,7 @@ from nbsrc.runs.recipe import Recipe, resolve
 from nbsrc.runs.run import Run
 from nbsrc.runs.training import train
 
-CANDIDATES = (0.1, 0.3, 1, 3)  # Times MAML's own rate. Not adapting at all is a candidate too.
+CANDIDATES = (0.1, 0.3, 1, 3, 10)  # Times MAML's own rate. Not adapting at all is a candidate too.
 TWIN = " (uniform)"
 
 

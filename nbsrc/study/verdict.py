@@ -75,9 +75,11 @@ def sentence(scores: pd.DataFrame, higher_is_better: bool) -> str:
             (n, standing(own, statistic, higher_is_better)) for n, own in budgets.groupby("samples")
         ]
         if final.rivals:
-            parts.append(
+            beaten = ", ".join(method for method in final.leads if method not in final.rivals)
+            part = (
                 f"{where}, cannot tell yet between {final.leader} and {' or '.join(final.rivals)}"
             )
+            parts.append(f"{part}, but {final.leader} is ahead of {beaten}" if beaten else part)
         else:
             second, lead = next(iter(final.leads.items()))
             parts.append(f"{where}, {final.leader} is ahead of the next best, {second}, by {lead}")

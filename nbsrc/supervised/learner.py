@@ -16,7 +16,7 @@ from nbsrc.meta.adam import adam_start, adam_step
 from nbsrc.meta.determinism import generator, threads, torch_seeded
 from nbsrc.meta.inner import Params, adapt, detached, per_task, require_finite, summed
 from nbsrc.meta.methods import Method
-from nbsrc.parameters import BadInput
+from nbsrc.meta.problem import choose_tasks
 from nbsrc.supervised.devices import MEMORY, choose_device, moved_to, repeatable
 from nbsrc.supervised.network import Network
 from nbsrc.supervised.probe import check_model, draws_random_numbers
@@ -225,7 +225,7 @@ class FewShotLearner:
     ) -> pd.DataFrame:
         """Each task's mean score over equally many episodes, which depend on the seed alone."""
         s, names, rows = self.settings, self.problem.tasks(split), []
-        chosen, episodes = _choose(names, tasks, split), episodes or s.episodes
+        chosen, episodes = choose_tasks(names, tasks, split), episodes or s.episodes
         params = moved_to(self.device, params)
         self.network.set_training(False)
 
@@ -264,18 +264,3 @@ class FewShotLearner:
         require_finite("the adapted model", *w.values())
         adapted = fixed | {name: value[0] for name, value in w.items()}
         return AdaptedModel(problem, self.network.inductive(), adapted, support.x)
-
-
-def _choose(names: Sequence[Any], tasks: int | Sequence[Any] | None, split: str) -> list[int]:
-    """The indices of the tasks named, or of a number of them spread evenly, or of all."""
-    if isinstance(tasks, Sequence):
-        if unknown := [task for task in tasks if task not in names]:
-            raise BadInput(
-                f"{unknown} are not {split} tasks, whose names run {names[0]!r}, …, {names[-1]!r}."
-            )
-        return [names.index(task) for task in tasks]
-    if tasks and tasks > len(names):
-        raise BadInput(
-            f"tasks must be at most {len(names)}, the number of {split} tasks, not {tasks}."
-        )
-    return np.linspace(0, len(names) - 1, tasks or len(names)).round().astype(int).tolist()

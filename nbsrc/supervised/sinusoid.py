@@ -20,10 +20,13 @@ from nbsrc.supervised.settings import method_settings
 TEST = np.arange(105, 5000, 10) / 1000  # 490 intervals that tile [0.1, 5].
 TRAIN = np.concatenate([TEST[:95], TEST[-5:]])  # [0.1, 1.05] and [4.95, 5].
 
-PRESETS = {
-    "smoke": {"iterations": 20, "checkpoints": 3, "episodes": 1, "test_queries": 20},
-    "quick": {"iterations": 3000, "checkpoints": 11, "episodes": 10, "test_queries": 100},
-    "study": {"iterations": 70_000, "checkpoints": 15, "test_queries": 1000},
+PAPERS_RATES = {"alpha": 1e-3, "lr": 1e-3}
+PRESETS: dict[str, dict[str, Any]] = {
+    "smoke": {"iterations": 20, "checkpoints": 3, "episodes": 1, "test_queries": 20} | PAPERS_RATES,
+    # At the paper's rates the network takes tens of thousands of iterations to begin adapting.
+    "quick": {"iterations": 2500, "checkpoints": 11, "episodes": 10, "test_queries": 100}
+    | {"alpha": 1e-2, "lr": 1e-2},
+    "study": {"iterations": 70_000, "checkpoints": 15, "test_queries": 1000} | PAPERS_RATES,
     "paper": {"checkpoints": 71},
 }
 
@@ -37,11 +40,11 @@ class Sinusoid(Problem):
 
     def defaults(self, method: Method, preset: str, given: dict[str, Any]) -> dict[str, Any]:
         N = given.get("N", 5)
-        settings = at_preset(PRESETS, preset) | {"M": 25, "N": N, "queries": N, "lr": 1e-3}
+        settings = at_preset(PRESETS, preset) | {"M": 25, "N": N, "queries": N, "inner_steps": 1}
         # The paper gives 1e-4 for 5 shots and 2e-4 for 10. A short run holds a larger rate, or
         # the weights would have no time to travel.
         eta_p = (2e-4 if N >= 10 else 1e-4) * (2 if preset in ("smoke", "quick") else 1)
-        return settings | method_settings(method, eta_p) | {"alpha": 1e-3, "inner_steps": 1}
+        return settings | method_settings(method, eta_p)
 
     def tasks(self, split: str) -> Sequence[float]:
         return (TEST if split == "test" else TRAIN).tolist()

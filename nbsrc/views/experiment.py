@@ -104,10 +104,11 @@ def experiment(
     else:
         quiet, first = partial(data, False), {name: values[0] for name, values in stored.items()}
         reference = quiet(**first).assign(run=_named(first))
-        chosen = "the sliders' choice"
-        show_grid(
-            lambda **at: pd.concat([reference, quiet(**at).assign(run=chosen)]), spec, stored, {}
-        )
+
+        def beside_reference(**settings: Any) -> pd.DataFrame:
+            return pd.concat([reference, quiet(**settings).assign(run="the sliders' choice")])
+
+        show_grid(beside_reference, spec, stored, {k: values[-1] for k, values in stored.items()})
     caption(text)
 
 

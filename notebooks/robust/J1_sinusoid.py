@@ -54,7 +54,7 @@ from nbsrc.views.style import line, method_name, name_curves, show, table
 given = notebook.start(
     {
         "smoke": {"seeds": 1, "workers": 1, "slider_iterations": 4, "timed_steps": 2, "tasks": 8},
-        "quick": {"slider_iterations": 800, "timed_steps": 20, "tasks": 50},
+        "quick": {"slider_iterations": 600, "timed_steps": 20, "tasks": 50},
         "study": {"seeds": 5, "workers": None, "slider_iterations": 5000},
     },
     preset=preset,
@@ -154,8 +154,9 @@ def show_statistics(rows: pd.DataFrame) -> None:
 
 
 notebook.say(
-    f"{describe(live.rows)} {live.origin} The `smoke` and `quick` presets double the paper's "
-    "`eta_p`, so that the weights can travel in a short run."
+    f"{describe(live.rows)} {live.origin} The `quick` preset holds twice the paper's `eta_p`, so "
+    "that the weights can travel in a short run, and ten times its `alpha` and learning rate, so "
+    "that the network has time to learn."
 )
 show_statistics(live.rows)
 
@@ -236,8 +237,9 @@ show(
 )
 
 # %% [markdown]
-# Early in training neither network has learned to adapt much, since $\alpha$ is small. Each draws
-# the average wave of the tasks that it cares about, and that is a far larger wave for TR-MAML.
+# A short run leaves both networks rough. Each starts from the average wave of the tasks that it
+# cares about, which is a far larger wave for TR-MAML. So MAML falls short on the large wave, and
+# TR-MAML overshoots on the small one.
 #
 # ## The paper's size
 
@@ -302,7 +304,7 @@ experiment(
     },
     stored={"alpha": [0.001, 0.01], "M": [5, 25], "N": [5, 10], "eta_p": [0.0, 2e-4]},
     start={
-        "alpha": given.alpha or 0.001,
+        "alpha": given.alpha or 0.01,
         "M": given.M or 25,
         "N": shots[0],
         "eta_p": given.eta_p or 2e-4,

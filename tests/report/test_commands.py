@@ -163,3 +163,10 @@ def test_text_stays_text_and_mathematics_becomes_mathml():
     assert "(3)" in html
     claim = dict.fromkeys(["id", "section", "statement", "expected", "measured", "verdict"], "<i>")
     assert "<i>" not in claims_table([claim])
+
+
+def test_init_copies_the_notebooks_and_overwrites_nothing(tmp_path):
+    run = CliRunner().invoke
+    assert run(main, ["init", str(tmp_path)]).exit_code == 0
+    assert run(main, ["list", "--notebooks", str(tmp_path)]).output == run(main, ["list"]).output
+    assert "is not empty" in run(main, ["init", str(tmp_path)]).output

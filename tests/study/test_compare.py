@@ -106,7 +106,7 @@ def test_the_winner_adapts_at_the_rate_picked_on_validation_tasks(tmp_path, monk
         "HopperRandParams", ["drs-trpo", "trpo-maml"], 1, preset="smoke", out=tmp_path, workers=1
     )
     tried = [alpha for split, alpha in splits if split == "validation"]
-    assert tried == pytest.approx([0.001, 0.003, 0.01, 0.03] * 2)
+    assert tried == pytest.approx([0.001, 0.003, 0.01, 0.03, 0.1] * 2)
     assert {alpha for split, alpha in splits if split == "test"} == set(result.runs["alpha"])
     picked = result.runs.set_index("method").loc[result.winner.method]
     expected = nbsrc.load(picked["path"]).evaluate(alpha=picked["alpha"])

@@ -1,7 +1,7 @@
 // Draws each chart. Its sliders step through computed points, so show the value, not the step.
 for (const chart of document.querySelectorAll(".chart")) {
   const spec = JSON.parse(chart.firstElementChild.textContent);
-  delete spec.$schema; // The bundle compiles Vega-Lite 5, and would warn of its newer Vega.
+  delete spec.$schema; // It names the older Vega-Lite that JupyterLab has.
   vegaEmbed(chart, spec, { mode: "vega-lite", actions: false, renderer: "svg" }).then(({ view }) => {
     for (const [name, labels] of Object.entries(spec.usermeta?.sliders ?? {})) {
       const value = document.createElement("output");
