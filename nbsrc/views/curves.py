@@ -19,7 +19,7 @@ def panels(
     """A figure with a titled panel for each of `titles`, under a heading with the finding."""
     columns = min(columns, len(titles))
     rows = -(-len(titles) // columns)
-    size = (min(8, 2 + 3.5 * columns), 0.5 + 2.6 * rows)
+    size = (8 if columns > 1 else 6.5, 0.5 + 2.6 * rows)
     figure, grid = plt.subplots(rows, columns, figsize=size, squeeze=False, **options)  # type: ignore[call-overload]
     figure.suptitle(finding, x=0.01, ha="left", fontweight="bold")
     for ax, title in zip(grid.flat, titles, strict=False):

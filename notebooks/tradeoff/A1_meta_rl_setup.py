@@ -258,8 +258,8 @@ notebook.say(f"The search picks {' and '.join(winners)}.")
 # %%
 if reach := stored("reach", ["method", "lr"], given.results):
     rows = reach.rows.query("updates == 0")
-    ends = rows.query("checkpoint == checkpoint.max()").groupby("lr")["mean"].mean()
-    title = f"On ML1-Reach, lr = {ends.idxmax():g} learns the most in a short run"
+    start, *_, end = rows.groupby("samples")["mean"].mean()
+    title = f"On ML1-Reach the return goes from {start:,.0f} to {end:,.0f}"
     figure, axes = panels(["Return", "Success rate"], title)
     for (lr, own), colour in zip(rows.groupby("lr"), [GREY, BLUE, GREEN], strict=False):
         for ax, y in zip(axes, ["mean", "success"], strict=True):
