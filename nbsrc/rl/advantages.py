@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.distributions import Distribution
 from torch.nn.utils.rnn import pad_sequence
 
+from nbsrc.meta.determinism import Mapper
 from nbsrc.meta.inner import Params
 from nbsrc.rl.family import Episodes
 from nbsrc.rl.policy import distribution
@@ -52,7 +53,7 @@ def baseline(observations: Tensor, ages: Tensor, returns: Tensor) -> Tensor:
     raise FloatingPointError("the baseline's fit is not finite")
 
 
-def batches(episodes: Episodes, params: Params, size: int) -> list[Batch]:
+def batches(episodes: Episodes, params: Params, size: int, spread: Mapper = map) -> list[Batch]:
     """A batch for every `size` tasks, which were sampled with `params`.
 
     A = G − baseline, which is GAE at λ = 1. The baseline's fit and the normalisation of A are
@@ -79,4 +80,4 @@ def batches(episodes: Episodes, params: Params, size: int) -> list[Batch]:
         return Batch(observations, actions, A, counted, own, sampler, sampler.log_prob(actions))
 
     M = finished.shape[1]
-    return [batch(slice(start, min(start + size, M))) for start in range(0, M, size)]
+    return list(spread(batch, [slice(start, min(start + size, M)) for start in range(0, M, size)]))

@@ -61,7 +61,7 @@ class PolicyLearner:
 
     def _batches(self, episodes: Episodes, params: Params) -> list[Batch]:
         size = max(1, STEPS_IN_CACHE // (self.settings.N * self.settings.horizon))
-        return batches(episodes, params, size)
+        return batches(episodes, params, size, self.spread)
 
     def _slopes(self, sampled: list[Batch]) -> Params:
         parts = list(self.spread(policy_gradient, sampled))
@@ -107,10 +107,9 @@ class PolicyLearner:
             params, diagnostics = ppo(
                 params, pieces, self.spread, state["adam"], s.lr, s.epochs, eta
             )
-        if eta is not None:
-            drift = float(sum(piece.drift(params) for piece in pieces))
-            diagnostics |= {"inner_kl": drift, "kl_penalty": eta}
-            if s.adaptive_kl and not TARGET_KL / 1.5 <= drift <= TARGET_KL * 1.5:
+        if s.adaptive_kl:
+            drift = diagnostics["inner_kl"]
+            if not TARGET_KL / 1.5 <= drift <= TARGET_KL * 1.5:
                 state["kl_penalty"] = eta * 2 if drift > TARGET_KL else eta / 2
         if "log_std" in params:
             diagnostics["action_std"] = float(params["log_std"].exp().mean())

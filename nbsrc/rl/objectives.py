@@ -65,11 +65,17 @@ class InnerStep(NamedTuple):
     alpha: float
     second_order: bool = True
 
-    def __call__(self, params: Params) -> Params:
-        def loss(theta: Params) -> Tensor:
-            return -self.objective(distribution(theta, self.batch.observations), self.batch)
+    def __call__(self, params: Params) -> tuple[Params, Distribution]:
+        """θ′, and θ's own policy on the batch."""
+        observations, seen = self.batch.observations, []
 
-        return adapt(loss, params, self.alpha, second_order=self.second_order)
+        def loss(theta: Params) -> Tensor:
+            seen.append(distribution(theta, observations))
+            return -self.objective(seen[0], self.batch)
+
+        adapted = adapt(loss, params, self.alpha, second_order=self.second_order)
+        # A first-order step has freed the graph of the policy that it saw.
+        return adapted, seen[0] if self.second_order else distribution(params, observations)
 
 
 class Piece(NamedTuple):
@@ -79,38 +85,40 @@ class Piece(NamedTuple):
     batch: Batch  # What the outer objective is measured on.
     shares: Tensor  # Each task's weight in the outer objective.
 
-    def policy(self, params: Params) -> Distribution:
-        """The policy that is scored, as a function of the shared θ."""
-        theta = per_task(params, len(self.shares))
-        return distribution(self.inner(theta) if self.inner else theta, self.batch.observations)
+    def policy(self, params: Params) -> tuple[Distribution, Tensor]:
+        """The policy that is scored, as a function of the shared θ, and this piece's part of K.
+
+        K is ProMP's penalty: the KL by which θ itself has left the pre-update sampler.
+        """
+        theta, drift = per_task(params, len(self.shares)), torch.zeros(())
+        if self.inner:
+            theta, unadapted = self.inner(theta)
+            drift = self.shares @ divergence(unadapted, self.inner.batch)
+        return distribution(theta, self.batch.observations), drift
 
     def total(self, objective: Objective, pi: Distribution) -> Tensor:
         """This piece's part of an objective's weighted sum over all tasks."""
         return self.shares @ objective(pi, self.batch)
 
-    def drift(self, params: Params) -> Tensor:
-        """Its part of ProMP's K: the KL by which θ itself has left the pre-update sampler."""
-        if self.inner is None:
-            return torch.zeros(())
-        before = self.inner.batch
-        pi = distribution(per_task(params, len(self.shares)), before.observations)
-        return self.shares @ divergence(pi, before)
-
-    def curvature(self, params: Params, v: Params) -> Params:
-        """Its part of ∇²KL·v at the sampling θ, exactly.
+    def curvature(self, params: Params) -> Callable[[Params], Params]:
+        """v → its part of ∇²KL·v at the sampling θ, exactly. All products share one forward pass.
 
         KL and its gradient vanish there, so the Hessian is JᵀFJ: F is the Hessian in θ′, and
         J = ∂θ′/∂θ = I + α∇²J_inner is symmetric, so one backward pass applies either J or Jᵀ.
         """
         tasks = len(self.shares)
         theta = tracked(per_task(params, tasks))
-        adapted = self.inner(theta) if self.inner else theta
+        adapted = self.inner(theta)[0] if self.inner else theta
         at = tracked(adapted)
         kl = self.total(divergence, distribution(at, self.batch.observations))
         slope = gradient(kl, at, differentiable=True)
-        v = _pull_back(adapted, theta, per_task(v, tasks))
-        v = _pull_back(adapted, theta, _pull_back(slope, at, v))
-        return {name: value.sum(0) for name, value in v.items()}
+
+        def product(v: Params) -> Params:
+            v = _pull_back(adapted, theta, per_task(v, tasks))
+            v = _pull_back(adapted, theta, _pull_back(slope, at, v))
+            return {name: value.sum(0) for name, value in v.items()}
+
+        return product
 
 
 def _pull_back(outputs: Params, inputs: Params, v: Params) -> Params:

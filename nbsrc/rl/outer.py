@@ -1,6 +1,6 @@
 """The two outer steps, PPO and TRPO. Each serves joint training and MAML alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -21,22 +21,22 @@ def outer_gradient(
 
     def part(piece: Piece) -> Params:
         theta = tracked(params)
-        value = piece.total(objective, piece.policy(theta))
-        return gradient(value - eta * piece.drift(theta) if eta else value, theta)
+        pi, drift = piece.policy(theta)
+        value = piece.total(objective, pi)
+        return gradient(value - eta * drift if eta else value, theta)
 
     return summed(spread(part, pieces))
 
 
-def measure(params: Params, pieces: list[Piece], spread: Mapper) -> tuple[float, float]:
-    """The surrogate objective, and the scored policies' KL from those that sampled."""
+def measure(params: Params, pieces: list[Piece], spread: Mapper) -> list[float]:
+    """The surrogate objective, the scored policies' KL from those that sampled, and K."""
 
     @torch.no_grad()
     def part(piece: Piece) -> Tensor:
-        pi = piece.policy(params)
-        return torch.stack([piece.total(surrogate, pi), piece.total(divergence, pi)])
+        pi, drift = piece.policy(params)
+        return torch.stack([piece.total(surrogate, pi), piece.total(divergence, pi), drift])
 
-    value, kl = torch.stack(list(spread(part, pieces))).sum(0).tolist()
-    return value, kl
+    return torch.stack(list(spread(part, pieces))).sum(0).tolist()
 
 
 def ppo(
@@ -46,18 +46,19 @@ def ppo(
     moments: Moments,
     lr: float,
     epochs: int,
-    eta: float,
+    eta: float | None,
 ) -> tuple[Params, dict[str, float]]:
     """Full-batch Adam steps. Each task's θ′ is recomputed from its stored batch as θ moves."""
     for _ in range(epochs):
-        slopes = outer_gradient(params, pieces, clipped, spread, eta)
+        slopes = outer_gradient(params, pieces, clipped, spread, eta or 0)
         require_finite("the policy gradient", *slopes.values())
         params = adam_step(params, {name: -slope for name, slope in slopes.items()}, moments, lr)
-    return params, {"kl": measure(params, pieces, spread)[1]}
+    _, kl, drift = measure(params, pieces, spread)
+    return params, {"kl": kl} | ({} if eta is None else {"inner_kl": drift, "kl_penalty": eta})
 
 
-def conjugate_gradient(product: Callable[[Tensor], Tensor], b: Tensor) -> Tensor:
-    """Approach H⁻¹b from products Hv, stopping early at a direction of no positive curvature."""
+def conjugate_gradient(product: Callable[[Tensor], Tensor], b: Tensor) -> tuple[Tensor, Tensor]:
+    """x ≈ H⁻¹b from products Hv, and Hx. Stops early at a direction of no positive curvature."""
     x, residual, direction = torch.zeros_like(b), b, b
     for _ in range(CG_ITERATIONS):
         size = residual @ residual
@@ -68,14 +69,14 @@ def conjugate_gradient(product: Callable[[Tensor], Tensor], b: Tensor) -> Tensor
             break
         x, residual = x + size / curvature * direction, residual - size / curvature * bent
         direction = residual + (residual @ residual) / size * direction
-    return x
+    return x, b - residual
 
 
 def trust_region_step(
     theta: Tensor,
     slope: Tensor,
     product: Callable[[Tensor], Tensor],
-    measured: Callable[[Tensor], tuple[float, float]],
+    measured: Callable[[Tensor], Sequence[float]],
     max_kl: float,
 ) -> tuple[Tensor, dict[str, float]]:
     """Maximise an objective subject to KL ≤ δ, from its gradient and the KL's Hessian products.
@@ -83,12 +84,11 @@ def trust_region_step(
     To second order the best step is x·√(2δ/xᵀHx) with x = H⁻¹g. It is shortened until the
     `measured` objective improves within the limit. If none does, θ stays: a rejected step.
     """
-    x = conjugate_gradient(product, slope)
-    curvature = x @ product(x)
-    if 0 < curvature < torch.inf:
-        full, (start, _) = x * (2 * max_kl / (curvature + 1e-8)).sqrt(), measured(theta)
+    x, bent = conjugate_gradient(product, slope)
+    if 0 < (curvature := x @ bent) < torch.inf:
+        full, start = x * (2 * max_kl / (curvature + 1e-8)).sqrt(), measured(theta)[0]
         for scale in BACKTRACKS:
-            value, kl = measured(theta + scale * full)
+            value, kl, *_ = measured(theta + scale * full)
             if start < value < torch.inf and kl <= max_kl:
                 return theta + scale * full, {"kl": kl, "step_scale": scale, "rejected": 0}
     return theta, {"kl": 0.0, "step_scale": 0.0, "rejected": 1}
@@ -106,10 +106,11 @@ def trpo(
         parts = vector.split([value.numel() for value in params.values()])
         return {k: part.view_as(params[k]).clone() for k, part in zip(params, parts, strict=True)}
 
+    products = list(spread(lambda piece: piece.curvature(params), pieces))
     theta, diagnostics = trust_region_step(
         flat(params),
         flat(outer_gradient(params, pieces, surrogate, spread)),
-        lambda v: flat(summed(spread(lambda piece: piece.curvature(params, shaped(v)), pieces))),
+        lambda v: flat(summed(spread(lambda product: product(shaped(v)), products))),
         lambda vector: measure(shaped(vector), pieces, spread),
         max_kl,
     )

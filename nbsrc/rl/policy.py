@@ -30,12 +30,25 @@ def initial_policy(family: Family, rng: np.random.Generator) -> Params:
     return params
 
 
+class Tanh(torch.autograd.Function):
+    """NumPy's tanh with torch's derivative. Torch's own is ten times slower on AMD processors."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        ctx.save_for_backward(y := torch.from_numpy(np.tanh(x.detach().numpy())))
+        return y
+
+    @staticmethod
+    def backward(ctx: Any, *slopes: Tensor) -> Tensor:
+        return torch.ops.aten.tanh_backward(*slopes, *ctx.saved_tensors)
+
+
 def network(params: Params, observations: Tensor) -> Tensor:
     """[task, step, observation] → means or logits, [task, step, action]."""
     x = observations
     for layer in range(3):
         x = torch.baddbmm(params[f"bias{layer}"][:, None], x, params[f"weight{layer}"])
-        x = x.tanh() if layer < 2 else x
+        x = Tanh.apply(x) if layer < 2 else x
     return x
 
 

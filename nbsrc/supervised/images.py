@@ -22,7 +22,7 @@ from nbsrc.data.store import Decoded, checksum, few
 from nbsrc.meta.methods import Method
 from nbsrc.parameters import BadInput, check_size
 from nbsrc.supervised.network import ConvNet
-from nbsrc.supervised.problem import Examples, Problem, accuracy, cross_entropy
+from nbsrc.supervised.problem import Examples, Problem
 from nbsrc.supervised.settings import ImageSettings, method_settings
 
 Splits = dict[str, dict[str, dict[str, range]]]
@@ -46,7 +46,7 @@ class ImageProblem(Problem):
     """Once prepared, it holds the decoded images, and an episode is only indexing."""
 
     metric = "accuracy"
-    higher_is_better = True
+    higher_is_better = classifies = True
     settings_type: ClassVar[type] = ImageSettings
     format: Format
     rotates = False  # Whether training turns each class of an episode by a multiple of 90°.
@@ -124,12 +124,6 @@ class ImageProblem(Problem):
 
     def model(self) -> nn.Module:
         return ConvNet(self.format.size, self.format.channels, self.outputs, self.transductive)
-
-    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        return cross_entropy(outputs, y)
-
-    def score(self, outputs: Tensor, y: Tensor) -> Tensor:
-        return accuracy(outputs, y)
 
     def inputs(self, x: Any) -> Tensor:
         return self.scaled(self.format.stack(x))

@@ -19,6 +19,7 @@ from nbsrc.meta.methods import Method
 from nbsrc.meta.problem import choose_tasks
 from nbsrc.supervised.devices import MEMORY, choose_device, moved_to, repeatable
 from nbsrc.supervised.network import Network
+from nbsrc.supervised.perceptron import Perceptron
 from nbsrc.supervised.probe import check_model, draws_random_numbers
 from nbsrc.supervised.problem import Examples, Problem
 from nbsrc.supervised.settings import Settings
@@ -152,37 +153,58 @@ class FewShotLearner:
         both = Examples(*(torch.cat(halves, dim=1) for halves in zip(support, query, strict=True)))
         return f(w, both), scores
 
+    def _autograd(
+        self, w: Params, fixed: Params, halves: tuple[Examples, Examples], weights: Tensor
+    ) -> tuple[Tensor, Params, list[Tensor]]:
+        """The losses, their weighted gradient and the scores, for any model.
+
+        Each group has a backward pass of its own, which frees its memory.
+        """
+
+        def work(group: tuple[slice, Examples, Examples]) -> tuple[Tensor, Params, list[Tensor]]:
+            seen: list[Tensor] = []
+
+            def losses(w: Params) -> Tensor:
+                values, seen[:] = self.episode_losses(w, fixed, *group[1:])
+                return values
+
+            return *minimax.autograd_oracle(losses)(w, weights[group[0]]), seen
+
+        self.network.set_training(True)
+        values, slopes, seen = zip(*self.spread(work, self._groups(*halves)), strict=True)
+        return torch.cat(values), summed(slopes), list(map(torch.cat, zip(*seen, strict=True)))
+
+    def _by_hand(
+        self, w: Params, fixed: Params, halves: tuple[Examples, Examples], weights: Tensor
+    ) -> tuple[Tensor, Params, list[Tensor]]:
+        """The same for the built-in regression models and one MAML step, in half the time."""
+        assert isinstance(model := self.network.module, Perceptron)
+        [(_, support, query)] = self._groups(*halves)
+        slopes, (before, after) = model.meta_gradient(
+            w, support, query, self.settings.alpha, weights
+        )
+        scores = [self.problem.score(before, support.y), self.problem.score(after, query.y)]
+        return self.problem.loss(after, query.y), slopes, scores
+
     def step(self, iteration: int) -> dict[str, float]:
         """One step of Algorithm 1, with Adam for w. A plain method leaves p uniform."""
         s, state, rng = self.settings, self.state, generator(self.seed, "step", iteration)
         tasks = rng.choice(len(self.frequencies), s.M, p=self.frequencies)
         halves = self.problem.training_episodes(rng, tasks, s.N, s.queries, self.method.adapts)
         (w, fixed), p = self._split(state["parameters"]), state["task_weights"]
+        by_hand = s.second_order and s.inner_steps == 1
+        by_hand = by_hand and not (self.own_model or self.problem.classifies)
         scores: list[Tensor] = []
 
         def oracle(w: Params, weights: Tensor) -> tuple[Tensor, Params]:
-            """Each group has a backward pass of its own, which frees its memory."""
-
-            def work(
-                group: tuple[slice, Examples, Examples],
-            ) -> tuple[Tensor, Params, list[Tensor]]:
-                seen: list[Tensor] = []
-
-                def losses(w: Params) -> Tensor:
-                    values, seen[:] = self.episode_losses(w, fixed, *group[1:])
-                    return values
-
-                return *minimax.autograd_oracle(losses)(w, weights[group[0]]), seen
-
-            values, slopes, seen = zip(*self.spread(work, self._groups(*halves)), strict=True)
-            scores.extend(map(torch.cat, zip(*seen, strict=True)))
-            return torch.cat(values), summed(slopes)
+            differentiate = self._by_hand if by_hand else self._autograd
+            losses, slopes, scores[:] = differentiate(w, fixed, halves, weights)
+            return losses, slopes
 
         def descend(w: Params, g_w: Params) -> Params:
             slopes, lr = s.descent(g_w, iteration)
             return adam_step(w, slopes, state["adam"], lr)
 
-        self.network.set_training(True)
         with torch_seeded(rng) if self.own_model else nullcontext():  # It may have dropout.
             g = minimax.estimates(oracle, w, p, torch.from_numpy(tasks))
         require_finite("the loss or its gradient", g.losses, *g.g_w.values())

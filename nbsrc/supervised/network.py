@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from nbsrc.meta.inner import Params
 from nbsrc.parameters import BadInput
 from nbsrc.supervised.normalisation import SupportNorm, use_support_statistics
+from nbsrc.supervised.perceptron import Perceptron
 
 
 class Network:
@@ -122,19 +123,6 @@ class Network:
                     self.batched = False  # A fault of the model's own recurs in the loop.
             tasks = ({name: value[i] for name, value in varying.items()} for i in range(len(x)))
             return torch.stack([one_task(*task) for task in zip(tasks, *inputs, strict=True)])
-
-
-class Perceptron(nn.Sequential):
-    """Linear layers with ReLUs between them. They are so small that vmap's overhead would rule."""
-
-    def for_each_task(self, params: Params, x: Tensor) -> Tensor:
-        """What vmap gives for parameters and inputs with a task axis, in batched products."""
-        for name, layer in self.named_children():
-            if isinstance(layer, nn.Linear):
-                x = torch.baddbmm(params[f"{name}.bias"][:, None], x, params[f"{name}.weight"].mT)
-            else:
-                x = layer(x)
-        return x
 
 
 class ConvNet(nn.Sequential):

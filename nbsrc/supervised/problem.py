@@ -23,6 +23,7 @@ class Problem(BaseProblem):
 
     settings_type: ClassVar[type] = Settings
     evaluation_options = ("episodes",)
+    classifies = False
     outputs = 1  # What a model gives for each example.
     # Where every episode shuffles its labels, joint training needs a head over all these classes.
     training_classes = 0
@@ -55,12 +56,16 @@ class Problem(BaseProblem):
     def model(self) -> nn.Module:
         """The default model, drawn from torch's generator."""
 
-    @abstractmethod
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """Each episode's mean loss."""
+        """Each episode's mean cross-entropy, or mean squared error."""
+        if self.classifies:
+            return nn.functional.cross_entropy(outputs.mT, y, reduction="none").mean(1)
+        return (outputs - y).square().mean((1, 2))
 
     def score(self, outputs: Tensor, y: Tensor) -> Tensor:
-        """Each episode's score, in `metric`."""
+        """Each episode's score, in `metric`. An overflow gives an accuracy of NaN, not a guess."""
+        if self.classifies:
+            return (outputs.argmax(-1) == y).double().mean(1) + 0 * outputs.sum((1, 2))
         return self.loss(outputs, y)
 
     @abstractmethod
@@ -78,13 +83,3 @@ class Problem(BaseProblem):
     @abstractmethod
     def predictions(self, outputs: Tensor, x: Any) -> np.ndarray:
         """The model's outputs for a user's inputs `x`, in the user's terms."""
-
-
-def cross_entropy(outputs: Tensor, y: Tensor) -> Tensor:
-    """Each episode's mean cross-entropy."""
-    return nn.functional.cross_entropy(outputs.mT, y, reduction="none").mean(1)
-
-
-def accuracy(outputs: Tensor, y: Tensor) -> Tensor:
-    """Each episode's share of right answers. An overflow gives NaN, not a guess."""
-    return (outputs.argmax(-1) == y).double().mean(1) + 0 * outputs.sum((1, 2))

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from nbsrc.meta.methods import Method
 from nbsrc.parameters import BadInput, at_preset
-from nbsrc.supervised.network import Perceptron
+from nbsrc.supervised.perceptron import Perceptron
 from nbsrc.supervised.problem import Examples, Problem
 from nbsrc.supervised.settings import method_settings
 
@@ -67,9 +67,6 @@ class Sinusoid(Problem):
             nn.init.trunc_normal_(layer.weight, std=0.01, a=-0.02, b=0.02)
             nn.init.zeros_(layer.bias)
         return Perceptron(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
-
-    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        return (outputs - y).square().mean((1, 2))
 
     def inputs(self, x: Any) -> Tensor:
         try:

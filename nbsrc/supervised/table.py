@@ -15,8 +15,8 @@ from nbsrc.data.store import checksum, few
 from nbsrc.meta.methods import Method
 from nbsrc.meta.splits import split_tasks
 from nbsrc.parameters import BadInput, at_preset, check_name, check_size
-from nbsrc.supervised.network import Perceptron
-from nbsrc.supervised.problem import Examples, Problem, accuracy, cross_entropy
+from nbsrc.supervised.perceptron import Perceptron
+from nbsrc.supervised.problem import Examples, Problem
 from nbsrc.supervised.settings import Settings, method_settings, own_eta_p
 
 PRESETS = {
@@ -154,13 +154,9 @@ class Table(Problem):
         layers = nn.Linear(self.x.shape[1], 64), nn.Linear(64, 64), nn.Linear(64, self.outputs)
         return Perceptron(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
 
-    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        return cross_entropy(outputs, y) if self.classifies else (outputs - y).square().mean((1, 2))
-
     def score(self, outputs: Tensor, y: Tensor) -> Tensor:
-        if self.classifies:
-            return accuracy(outputs, y)
-        return self.loss(outputs, y).double() * self.scale.std**2
+        score = super().score(outputs, y)
+        return score if self.classifies else score.double() * self.scale.std**2
 
     def inputs(self, x: Any) -> Tensor:
         return torch.from_numpy(self.encoder(_rows(x)))

@@ -15,7 +15,7 @@ from nbsrc.rl.objectives import (
 )
 from nbsrc.rl.outer import conjugate_gradient, outer_gradient, trust_region_step
 from nbsrc.rl.point import POINTS
-from nbsrc.rl.policy import distribution, initial_policy
+from nbsrc.rl.policy import Tanh, distribution, initial_policy
 
 
 def case(objective, alpha=0.3, second_order=True):
@@ -47,7 +47,8 @@ def test_the_meta_gradient_meets_finite_differences_only_with_second_order_terms
     theta = moved(theta, v, 0.005)  # As in a later PPO epoch, where the penalty has a slope.
 
     def value(at):
-        return (piece.total(outer, piece.policy(at)) - 0.5 * piece.drift(at)).item()
+        pi, drift = piece.policy(at)
+        return (piece.total(outer, pi) - 0.5 * drift).item()
 
     expected = (value(moved(theta, v, 1e-7)) - value(moved(theta, v, -1e-7))) / 2e-7
     assert dot(outer_gradient(theta, [piece], outer, map, 0.5), v) == pytest.approx(
@@ -64,7 +65,19 @@ def test_the_kl_curvature_meets_finite_differences(inner):
     theta, piece, v = case(inner)
     up, down = (outer_gradient(moved(theta, v, h), [piece], divergence, map) for h in (1e-6, -1e-6))
     expected = {k: (up[k] - down[k]) / 2e-6 for k in theta}
-    torch.testing.assert_close(piece.curvature(theta, v), expected, rtol=1e-5, atol=1e-6)
+    product = piece.curvature(theta)
+    product(theta)  # An earlier product must leave nothing behind.
+    torch.testing.assert_close(product(v), expected, rtol=1e-5, atol=1e-6)
+
+
+def test_the_quick_tanh_is_torchs_in_value_and_in_two_derivatives():
+    x = torch.cat([torch.linspace(-12, 12, 1001), torch.logspace(-30, 0, 100)]).requires_grad_()
+    found = []
+    for y in (Tanh.apply(x), x.tanh()):
+        [slope] = torch.autograd.grad(y.sum(), x, create_graph=True)
+        found.append((y, slope, *torch.autograd.grad(slope.sum(), x)))
+    torch.testing.assert_close(found[0][0], found[1][0], rtol=3e-7, atol=0)
+    torch.testing.assert_close(*found, rtol=0, atol=5e-7)
 
 
 def test_zero_inner_step_gives_joint_training():
@@ -88,7 +101,16 @@ G = torch.tensor([1.0, -2, 0.5]).double()
 
 
 def test_conjugate_gradient_matches_a_dense_solve():
-    torch.testing.assert_close(conjugate_gradient(lambda v: H @ v, G), torch.linalg.solve(H, G))
+    torch.testing.assert_close(
+        conjugate_gradient(lambda v: H @ v, G), (torch.linalg.solve(H, G), G)
+    )
+
+
+def test_conjugate_gradient_knows_the_product_of_an_unfinished_solve():
+    wide = torch.diag(torch.logspace(0, 4, 50).double())
+    x, bent = conjugate_gradient(lambda v: wide @ v, torch.ones(50).double())
+    torch.testing.assert_close(bent, wide @ x)
+    assert (bent - 1).abs().max() > 0.1
 
 
 def test_trpo_steps_along_the_natural_gradient_and_backtracks_into_the_limit():

@@ -50,6 +50,23 @@ def test_the_perceptrons_fast_path_gives_vmaps_outputs():
     )
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_meta_gradient_by_hand_takes_the_steps_that_autograd_takes(seed):
+    recipe = resolve("sinusoid", "tr-maml", seed=seed, M=7, N=3, queries=4, alpha=0.05)
+    torch.manual_seed(seed)
+    plain = nn.Sequential(*Sinusoid().model())
+    for layer in plain[::2]:
+        layer.reset_parameters()  # Larger weights than the paper's, so that curvature matters.
+    by_hand, by_autograd = recipe.learner(), recipe.learner(plain)
+    by_hand.state["parameters"] = by_autograd.state["parameters"]
+    with by_hand.working(1, "cpu"), by_autograd.working(1, "cpu"):
+        assert by_hand.step(1) == pytest.approx(by_autograd.step(1), rel=1e-4)
+    for part in (lambda state: state["adam"]["first"], lambda state: state["task_weights"]):
+        torch.testing.assert_close(
+            part(by_hand.state), part(by_autograd.state), rtol=1e-4, atol=1e-6
+        )
+
+
 @pytest.mark.parametrize("second_order", [True, False])
 def test_a_training_step_matches_a_loop_that_differentiates_by_finite_differences(second_order):
     """The first Adam moment is 0.1·ĝ_w, which shows the gradient that the trainer used."""
