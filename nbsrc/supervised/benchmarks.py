@@ -19,7 +19,7 @@ PAPER_ITERATIONS = 60_000
 OMNIGLOT = {
     "smoke": {"iterations": 2, "checkpoints": 2, "M": 2, "queries": 1, "episodes": 1},
     "quick": {"iterations": 60, "checkpoints": 7, "M": 8, "queries": 10, "episodes": 5},
-    "study": {"iterations": 3000, "checkpoints": 13, "episodes": 50},
+    "study": {"iterations": 1200, "checkpoints": 7, "episodes": 50},
     "paper": {"iterations": PAPER_ITERATIONS, "episodes": 250},
 }
 MINI_IMAGENET = {

@@ -178,8 +178,8 @@ class FewShotLearner:
         self, w: Params, fixed: Params, halves: tuple[Examples, Examples], weights: Tensor
     ) -> tuple[Tensor, Params, list[Tensor]]:
         """The same for the built-in regression models and one MAML step, in half the time."""
-        assert isinstance(model := self.network.module, Perceptron)
-        [(_, support, query)] = self._groups(*halves)
+        model, [(_, support, query)] = self.network.module, self._groups(*halves)
+        assert isinstance(model, Perceptron)
         slopes, (before, after) = model.meta_gradient(
             w, support, query, self.settings.alpha, weights
         )

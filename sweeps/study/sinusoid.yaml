@@ -1,5 +1,4 @@
 # Collins et al., J.1, at the paper's size. Only the learning curves are scored more thinly.
-#   nbsrc sweep sweeps/study/sinusoid.yaml --table reports/results/sinusoid.csv.gz
 problem: sinusoid
 preset: study
 seed: [1, 2, 3, 4, 5]
