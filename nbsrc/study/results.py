@@ -47,27 +47,32 @@ def usable(table: pd.DataFrame, by: list[str], origin: str = "") -> Study:
     return Study(rows, origin.strip())
 
 
-def stored(name: str, by: list[str], folder: str | None = None) -> Study | None:
-    """The tables `name`*.csv[.gz] in the user's `folder`, or else ours, or else None."""
+def stored_files(name: str, folder: str | None = None) -> list[Path]:
+    """The tables `name`*.csv[.gz] in the user's `folder`, or else ours."""
     if folder and not Path(folder).is_dir():
         raise BadInput(f"results must be a folder of sweeps' tables, but {folder} is not a folder.")
     for place in [*([Path(folder)] if folder else []), shipped("reports") / "results"]:
-        paths = sorted(path for end in ("csv", "csv.gz") for path in place.glob(f"{name}*.{end}"))
-        if paths:
-            tables = [pd.read_csv(path, low_memory=False) for path in paths]
-            for path, table in zip(paths, tables, strict=True):
-                if missing := {"status", "setup", *SCORES} - set(table):
-                    raise BadInput(f"{path} is not a sweep's table: it lacks {sorted(missing)}.")
-            origin = " ".join(_origin(path) for path in paths)
-            return usable(pd.concat(tables, ignore_index=True).drop_duplicates(), by, origin)
-    return None
+        if paths := [path for end in ("csv", "csv.gz") for path in place.glob(f"{name}*.{end}")]:
+            return sorted(paths)
+    return []
 
 
-def _origin(path: Path) -> str:
-    if not sidecar(path).exists():
-        return f"From `{path.name}`."
-    made = json.loads(sidecar(path).read_bytes())
-    return f"From `{path.name}`, which `nbsrc sweep` made on {made['hardware']}."
+def stored(name: str, by: list[str], folder: str | None = None) -> Study | None:
+    """The study in those tables, if there are any."""
+    if not (paths := stored_files(name, folder)):
+        return None
+    tables = [pd.read_csv(path, low_memory=False) for path in paths]
+    for path, table in zip(paths, tables, strict=True):
+        if missing := {"status", "setup", *SCORES} - set(table):
+            raise BadInput(f"{path} is not a sweep's table: it lacks {sorted(missing)}.")
+    return usable(pd.concat(tables, ignore_index=True).drop_duplicates(), by, _origin(paths))
+
+
+def _origin(paths: list[Path]) -> str:
+    records = [json.loads(sidecar(path).read_bytes()) for path in paths if sidecar(path).exists()]
+    machines = " and ".join(dict.fromkeys(record["hardware"] for record in records))
+    names = ", ".join(f"`{path.name}`" for path in paths)
+    return f"From {names}, which `nbsrc sweep` made on {machines}." if records else f"From {names}."
 
 
 def against_paper(rows: pd.DataFrame, free: Collection[str] = ()) -> tuple[float, list[str]]:

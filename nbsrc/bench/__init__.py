@@ -1,0 +1,1 @@
+"""What notebook `speed` races the product against, and how it measures."""

@@ -1,0 +1,62 @@
+"""A race means something only if both sides do the same work."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+from nbsrc import linear
+from nbsrc.bench import limits, peers
+from nbsrc.bench.gauges import megabytes, watched_iteration
+from nbsrc.runs.recipe import resolve
+
+
+def test_the_limit_replays_every_step_of_the_sampler_and_ends_where_it_did():
+    learner = resolve("HopperRandParams", "drs-ppo", M=3, N=2, horizon=40).learner()
+    with learner.working(2, "cpu"):
+        _, [batch] = watched_iteration(learner)
+    robot, episodes = learner.problem, batch.episodes
+    _, states = limits.open_loop(robot, batch, 2)
+    assert len(states) > 1  # Some hoppers fell, so the episodes differ in length.
+    assert sum(len(group) * group.shape[1] for group in states) == 4 * episodes.simulated
+    seen = episodes.observations.reshape(-1, robot.observation_size)
+    for state in (episode[-5] for group in states for episode in group if len(episode) > 4):
+        replayed = robot.observe(state[1:7], state[7:])
+        assert abs(seen - replayed).max(1).min() < 1e-3
+
+
+def test_the_numpy_loop_estimates_what_the_linear_simulation_does():
+    looped = np.array(peers.looped_estimates(np.random.default_rng(0), [20] * 400, [5], [0.6]))
+    ours = np.hstack(linear.simulation.estimates(linear.UniformTasks(), 20, 5, 0.6, 20_000))
+    assert (abs(looped.mean(0) - ours.mean(0)) < 4 * looped.std(0) / 20).all()
+
+
+def test_higher_takes_the_steps_that_we_take():
+    pytest.importorskip("higher", reason="needs the bench extra")
+    learner = resolve("sinusoid", "maml", M=4, alpha=0.05).learner()
+    model = nn.Sequential(*learner.problem.model())
+    model.load_state_dict(learner.state["parameters"])
+    peers.higher_maml(learner, model, 3)
+    with learner.working(1, "cpu"):
+        for iteration in (1, 2, 3):
+            learner.step(iteration)
+    torch.testing.assert_close(
+        dict(model.state_dict()), learner.state["parameters"], atol=1e-4, rtol=0
+    )
+
+
+def test_the_memory_gauge_sees_what_is_freed_before_the_end():
+    before, peak = megabytes(lambda: np.sort(np.ones(25_000_000)).sum())
+    assert 200 < peak - before < 500
+
+
+def test_every_race_runs_or_says_what_it_lacks(command, tmp_path):
+    options = ["--preset", "smoke", "-p", "races", "all", "--out", tmp_path]
+    done = command("nbsrc", "run", "beyond/speed", *options)
+    assert done.returncode == 0, done.stderr
+    rows = pd.concat(map(pd.read_csv, (tmp_path / "runs").glob("speed-*.csv")))
+    assert {"the limit", "a bare loop", "a NumPy loop", "one worker", "2 GB"} < set(rows["against"])
+    page = (tmp_path / "beyond" / "speed.html").read_text(encoding="utf-8")
+    for peer in ("envpool", "higher"):
+        assert (peer in set(rows["against"])) != (f"<code>{peer}</code> is not installed" in page)
