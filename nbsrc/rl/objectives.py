@@ -18,7 +18,7 @@ from torch.distributions import Distribution, kl_divergence
 
 from nbsrc.meta.inner import Params, adapt, gradient, per_task, tracked
 from nbsrc.rl.advantages import Batch
-from nbsrc.rl.policy import distribution
+from nbsrc.rl.policy import distribution, from_heads, heads
 
 CLIP = 0.3
 
@@ -103,27 +103,36 @@ class Piece(NamedTuple):
     def curvature(self, params: Params) -> Callable[[Params], Params]:
         """v → its part of ∇²KL·v at the sampling θ, exactly. All products share one forward pass.
 
-        KL and its gradient vanish there, so the Hessian is JᵀFJ: F is the Hessian in θ′, and
-        J = ∂θ′/∂θ = I + α∇²J_inner is symmetric, so one backward pass applies either J or Jᵀ.
+        KL and its gradient vanish there, so the Hessian is JᵀGᵀFGJ. F is the Hessian in the
+        policy's heads, G = ∂heads/∂θ′, and J = ∂θ′/∂θ = I + α∇²J_inner. A backward pass applies
+        a transpose. That gives Gᵀ, the symmetric F and J, and, through the pass that gives Gᵀ, G.
         """
         tasks = len(self.shares)
         theta = tracked(per_task(params, tasks))
         adapted = self.inner(theta)[0] if self.inner else theta
         at = tracked(adapted)
-        kl = self.total(divergence, distribution(at, self.batch.observations))
-        slope = gradient(kl, at, differentiable=True)
+        outputs = heads(at, self.batch.observations)
+        free = tracked(outputs)
+        slope = gradient(self.total(divergence, from_heads(free)), free, differentiable=True)
+        transposed = _pull_back(outputs, at, free, differentiable=True)  # Linear in `free`.
+        J, G, F, G_T = (adapted, theta), (transposed, free), (slope, free), (outputs, at)
 
         def product(v: Params) -> Params:
-            v = _pull_back(adapted, theta, per_task(v, tasks))
-            v = _pull_back(adapted, theta, _pull_back(slope, at, v))
+            v = per_task(v, tasks)
+            for factor in (J, G, F, G_T, J):
+                v = _pull_back(*factor, v)
             return {name: value.sum(0) for name, value in v.items()}
 
         return product
 
 
-def _pull_back(outputs: Params, inputs: Params, v: Params) -> Params:
+def _pull_back(outputs: Params, inputs: Params, v: Params, differentiable: bool = False) -> Params:
     """vᵀ ∂outputs/∂inputs."""
     products = torch.autograd.grad(
-        list(outputs.values()), list(inputs.values()), list(v.values()), retain_graph=True
+        list(outputs.values()),
+        list(inputs.values()),
+        [v[name] for name in outputs],
+        retain_graph=True,
+        create_graph=differentiable,
     )
     return dict(zip(inputs, products, strict=True))

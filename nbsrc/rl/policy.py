@@ -57,12 +57,23 @@ def standard_deviation(params: Params) -> Tensor:
     return params["log_std"].clamp(min=MIN_LOG_STD).exp()[:, None]
 
 
+def heads(params: Params, observations: Tensor) -> Params:
+    """All that π depends on: the network's `output` and, for a Gaussian, its `log_std`."""
+    noise = {"log_std": params["log_std"]} if "log_std" in params else {}
+    return {"output": network(params, observations)} | noise
+
+
+def from_heads(heads: Params) -> Distribution:
+    """The Gaussian or the categorical distribution that they describe."""
+    if "log_std" not in heads:
+        return Categorical(logits=heads["output"], validate_args=False)
+    normal = Normal(heads["output"], standard_deviation(heads), validate_args=False)
+    return Independent(normal, 1, validate_args=False)
+
+
 def distribution(params: Params, observations: Tensor) -> Distribution:
     """π(· | observation), with batch shape [task, step]."""
-    if "log_std" not in params:
-        return Categorical(logits=network(params, observations), validate_args=False)
-    normal = Normal(network(params, observations), standard_deviation(params), validate_args=False)
-    return Independent(normal, 1, validate_args=False)
+    return from_heads(heads(params, observations))
 
 
 def sample_actions(params: Params, observations: Tensor, rng: np.random.Generator) -> Tensor:

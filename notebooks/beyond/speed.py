@@ -19,7 +19,7 @@
 
 # %% tags=["parameters"]
 preset = "quick"
-races = None  # all, or some of: robots ppo meta_world sinusoid omniglot linear sweep growth start
+races = None  # all, or some of: a robot, ppo meta_world sinusoid omniglot linear sweep growth start
 rounds = None  # how often each side is measured
 out = "runs"  # each race's rows go to speed-<race>.csv here
 results = None  # a folder with your own speed-*.csv, to show in place of the stored ones
@@ -53,9 +53,9 @@ from nbsrc.views.style import BLUE, GREY, ORANGE, show, table
 
 given = notebook.start(
     {
-        "smoke": {"races": "robots", "rounds": 1, "size": "smoke", "robots": ROBOTS[2:3]},
+        "smoke": {"races": "HalfCheetahRandVel", "rounds": 1, "size": "smoke"},
         "quick": {"rounds": 3, "size": "study"},
-        "study": {"races": "all", "size": "paper", "robots": ROBOTS},
+        "study": {"races": "all", "size": "paper"},
     },
     preset=preset,
     races=races,
@@ -99,21 +99,19 @@ def learner(problem: str, method: str, **settings: int) -> Learner:
 
 
 # %%
-def robots() -> Iterator[Result]:
-    for name in given.robots:
-        promp, trpo = learner(name, "promp"), learner(name, "trpo-maml")
-        with promp.working(cores(), "cpu"):
-            whole, batches = watched_iteration(promp)
-        limit = sum(limits.open_loop(promp.problem, batch, cores())[0] for batch in batches)
-        with trpo.working(cores(), "cpu"):
-            second, same = watched_iteration(trpo)
-        assert np.array_equal(batches[1].episodes.actions, same[1].episodes.actions)
-        sampling, again = (sum(batch.seconds for batch in own) for own in (batches, same))
-        cheetah = name == "HalfCheetahRandVel"
-        targets, against = ((0.6, 0.4) if cheetah else (0.75, 0.55)), "the limit"
-        yield Result(f"Sampling, {name}", against, 0.85, sampling, limit)
-        yield Result(f"ProMP, {name}", against, targets[0], whole, limit, sampling=sampling)
-        yield Result(f"TRPO-MAML, {name}", against, targets[1], second, limit, sampling=again)
+def robot(name: str) -> Iterator[Result]:
+    promp, trpo = learner(name, "promp"), learner(name, "trpo-maml")
+    with promp.working(cores(), "cpu"):
+        whole, batches = watched_iteration(promp)
+    limit = sum(limits.open_loop(promp.problem, batch, cores())[0] for batch in batches)
+    with trpo.working(cores(), "cpu"):
+        second, same = watched_iteration(trpo)
+    assert np.array_equal(batches[1].episodes.actions, same[1].episodes.actions)
+    sampling, again = (sum(batch.seconds for batch in own) for own in (batches, same))
+    targets = (0.6, 0.4) if name == "HalfCheetahRandVel" else (0.75, 0.55)
+    yield Result(f"Sampling, {name}", "the limit", 0.85, sampling, limit)
+    yield Result(f"ProMP, {name}", "the limit", targets[0], whole, limit, sampling=sampling)
+    yield Result(f"TRPO-MAML, {name}", "the limit", targets[1], second, limit, sampling=again)
 
 
 # %% [markdown]
@@ -277,7 +275,8 @@ def show_table(rows: pd.DataFrame, text: str) -> None:
     table(summary(rows), f"Medians of {made}. The ratio is theirs ÷ ours. {text}", 3)
 
 
-RACES = {"robots": robots, "ppo": ppo, "meta_world": meta_world, "sinusoid": sinusoid}
+RACES = {name: partial(robot, name) for name in ROBOTS}
+RACES |= {"ppo": ppo, "meta_world": meta_world, "sinusoid": sinusoid}
 RACES |= {"omniglot": images, "linear": linear, "sweep": sweep, "growth": growth, "start": start}
 files = {path.stem: pd.read_csv(path) for path in stored_files("speed", given.results)}
 kept = [files[f"speed-{name}"] for name in RACES if f"speed-{name}" in files]
