@@ -153,6 +153,7 @@ show(figure, "After one update, one seed. Lower is better.")
 #   [results](tradeoff/A2_meta_rl_results.ipynb).
 # - **For TR-MAML at work:** [sinusoids](robust/J1_sinusoid.ipynb) and
 #   [handwriting](robust/J2_few_shot_images.ipynb).
+# - **For what it all costs:** [Speed](beyond/speed.ipynb).
 # - **For why it converges:** the [assumptions](robust/A_assumptions.ipynb), the [gradient
 #   estimates](robust/B_gradient_estimates.ipynb) and their [variance](robust/F_variance.ipynb);
 #   then [strong convexity](robust/D_strong_convexity.ipynb) and

@@ -28,7 +28,7 @@ class Settings:
     second_order: bool
 
     def __post_init__(self) -> None:
-        check_size("M × N × horizon", self.M * self.N * self.horizon, 10_000_000)
+        check_size("M × N × horizon", self.M * self.N * self.horizon, 4_000_000)
 
 
 def scored_by_group(presets: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:

@@ -146,12 +146,14 @@ def empirical(
     *,
     holds: bool | None,
     budget_share: float,
+    settled_by: str,
     departures: Sequence[str] = (),
 ) -> Claim:
     """A claim about the paper's full training; `holds` is None where the interval cannot tell.
 
     A short run never confirms or refutes a claim about the end of a long one, and neither does
-    one whose settings hold `departures` from the paper's.
+    one whose settings hold `departures` from the paper's. `settled_by` names the file in
+    sweeps/paper that holds the full experiment.
     """
     verdict: Verdict = "agrees" if holds else "differs"
     note = ""
@@ -161,7 +163,15 @@ def empirical(
         verdict, note = "undecided", f"The runs differ from the paper's in {', '.join(departures)}."
     elif holds is None:
         verdict, note = "undecided", "The seeds are too few to tell."
+    if note:
+        note += f" To settle it: {full_experiment(settled_by)}"
     return Claim(id, *source(id), statement, expected, measured, budget_share, verdict, note)
+
+
+def full_experiment(name: str) -> str:
+    """The commands that run one of the papers' experiments whole, and report on it."""
+    sweep = f"nbsrc sweep sweeps/paper/{name}.yaml --table mine/{name}.csv"
+    return f"{sweep}, then nbsrc report --results mine"
 
 
 def not_run(id: str, statement: str, expected: str, needs: str) -> Claim:

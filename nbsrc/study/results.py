@@ -69,10 +69,16 @@ def stored(name: str, by: list[str], folder: str | None = None) -> Study | None:
 
 
 def _origin(paths: list[Path]) -> str:
+    """Which tables these are, on what they were made and, for ours, how to remake them."""
     records = [json.loads(sidecar(path).read_bytes()) for path in paths if sidecar(path).exists()]
     machines = " and ".join(dict.fromkeys(record["hardware"] for record in records))
-    names = ", ".join(f"`{path.name}`" for path in paths)
-    return f"From {names}, which `nbsrc sweep` made on {machines}." if records else f"From {names}."
+    text = f"From {', '.join(f'`{path.name}`' for path in paths)}"
+    text += f", which `nbsrc sweep` made on {machines}." if records else "."
+    name = paths[0].name.partition(".")[0] if len(paths) == 1 else "NAME"
+    if paths[0].parent == shipped("reports") / "results":
+        command = f"nbsrc sweep sweeps/study/{name}.yaml --table reports/results/{name}.csv.gz"
+        text += f" To remake {'it' if len(paths) == 1 else 'one'}: `{command}`."
+    return text
 
 
 def against_paper(rows: pd.DataFrame, free: Collection[str] = ()) -> tuple[float, list[str]]:

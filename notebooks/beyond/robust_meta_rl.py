@@ -197,9 +197,7 @@ if study := stored("robust_meta_rl", ["method", "sampling"], given.results):
     )
     show_frontier(
         scores,
-        f"{rows['samples'].max():,} steps a run and {rows['seed'].nunique()} seeds, too few for "
-        f"intervals. {study.origin} To remake ours: `nbsrc sweep sweeps/study/robust_meta_rl.yaml "
-        "--table reports/results/robust_meta_rl.csv.gz`.",
+        f"{rows['samples'].max():,} steps a run and {rows['seed'].nunique()} seeds. {study.origin}",
     )
     by_group = rows.pivot_table("mean", "method", "task").rename_axis(columns=None)
     table(

@@ -28,7 +28,7 @@ N = None  # shots; None runs both 5 and 10
 eta_p = None  # task-weight learning rate
 iterations = None
 out = "runs"  # where runs are kept
-results = None  # a folder with your own sinusoid.csv, to show in place of the stored one
+results = None  # a folder with your own sinusoid.csv or weight_rate.csv, in place of ours
 
 # %%
 import time
@@ -246,15 +246,38 @@ show(
 # %%
 study = stored("sinusoid", ["method", "N"], given.results)
 if study:
-    notebook.say(
-        f"{study.origin} {describe(study.rows)} To remake ours: `nbsrc sweep "
-        "sweeps/study/sinusoid.yaml --table reports/results/sinusoid.csv.gz`."
-    )
+    notebook.say(f"{study.origin} {describe(study.rows)}")
     show_statistics(study.rows)
     show_errors(study.rows)
     show_training(study.rows)
 else:
     notebook.say("No study is stored. `nbsrc sweep sweeps/study/sinusoid.yaml` makes one.")
+
+# %% [markdown]
+# ## How much hangs on $\eta_p$
+#
+# The supplement's rate for 10 shots is $2 \cdot 10^{-4}$. The commands that ship with the authors'
+# code amount to $5 \cdot 10^{-6}$, and at 0 we have MAML.
+
+# %%
+if rates := stored("weight_rate", ["eta_p"], given.results):
+    once = rates.rows.query("updates == 1")
+    best = once.groupby("eta_p")["worst"].mean().idxmin()
+    figure, axes = panels(
+        ["Mean error", "Worst error"], f"The worst error is lowest at eta_p = {best:g}", sharey=True
+    )
+    for ax, y in zip(axes, ["mean", "worst"], strict=True):
+        ticks = sorted(once["eta_p"].unique())
+        seed_curves(once.assign(place=once["eta_p"].map(ticks.index)), "place", y, ax, marker="o")
+        ax.set_xticks(range(len(ticks)), [f"{tick:g}" for tick in ticks])
+        ax.set(xlabel="eta_p")
+    axes[0].set(ylabel="mean squared error", ylim=(0, None))
+    show(
+        figure,
+        f"TR-MAML with {once['N'].iloc[0]} shots on {once['tasks'].iloc[0]:.0f} evenly spread test "
+        f"tasks, at {against_paper(once, ['N'])[0]:.0%} of the paper's budget. Faint lines are "
+        f"the {once['seed'].nunique()} seeds. This chose no other run's rate. {rates.origin}",
+    )
 
 
 # %% [markdown]
@@ -365,6 +388,7 @@ def lowers(statistic: str, words: str) -> claims.Claim:
         "; ".join(f"{n} shots: {interval}" for n, interval in intervals.items()),
         holds=False if 1 in signs else True if signs == {-1} else None,
         budget_share=share,
+        settled_by="sinusoid",
         departures=departures,
     )
 

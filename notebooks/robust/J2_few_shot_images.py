@@ -358,20 +358,16 @@ else:
 
 
 # %%
-def command(name: str) -> str:
-    return f"nbsrc sweep sweeps/paper/{name}.yaml --table reports/results/{name}.csv.gz"
-
-
 def show_stored(name: str) -> pd.DataFrame | None:
     """Show a stored sweep's statistics and return its rows, if there is one."""
     study = stored(name, by=BY, folder=given.results)
     if study is None or study.rows.empty:
         notebook.say(
-            f"{study.origin if study else 'No study is stored.'} `{command(name)}` makes one, and "
-            "this page then shows it. Add `--dry-run` to see the cost first."
+            f"{study.origin if study else 'No study is stored.'} To make one and see it here: "
+            f"{claims.full_experiment(name)}. Add `--dry-run` to the sweep to see its cost first."
         )
         return None
-    notebook.say(f"{study.origin} {describe(study.rows)} To remake it: `{command(name)}`.")
+    notebook.say(f"{study.origin} {describe(study.rows)}")
     show_statistics(named(study.rows))
     return named(study.rows)
 
@@ -423,13 +419,19 @@ mini = show_stored("mini_imagenet")
 
 # %%
 def ordering(
-    id: str, statement: str, runs: list[pd.DataFrame], statistic: str, sign: int, needs: str
+    id: str,
+    statement: str,
+    runs: list[pd.DataFrame],
+    statistic: str,
+    sign: int,
+    sweep: str,
+    needs: str,
 ) -> claims.Claim:
     """Whether TR-MAML minus MAML has this sign, in the `runs` that are nearest the paper's."""
     expected = f"TR-MAML minus MAML is {'above' if sign > 0 else 'below'} 0, with 95% confidence"
     runs = [rows for rows in runs if {"MAML", "TR-MAML"} <= set(rows["variant"])]
     if not runs:
-        return claims.not_run(id, statement, expected, needs)
+        return claims.not_run(id, statement, expected, f"{needs}: {claims.full_experiment(sweep)}")
     rows = max(runs, key=lambda rows: (not budget(rows)[1], budget(rows)[0]))
     scores = per_seed(rows)[statistic].unstack("variant")
     gaps = (scores["TR-MAML"] - scores["MAML"]).dropna().groupby("N")
@@ -443,6 +445,7 @@ def ordering(
         "; ".join(f"{shots}-shot: {interval} points" for shots, interval in intervals.items()),
         holds=False if -sign in signs else True if signs == {sign} else None,
         budget_share=share,
+        settled_by=sweep,
         departures=departures,
     )
 
@@ -462,9 +465,9 @@ for shots in (1, 5):
             f"At 10 ways and {shots} shot{'s' * (shots > 1)}, TR-MAML is "
             f"{'above' if robust > plain else 'below'} MAML on {words} ({' against '.join(cells)})."
         )
-        needs = f"Needs {'' if have_data else 'Omniglot, and '}the full runs: {command('images')}"
+        needs = f"Needs {'' if have_data else 'Omniglot, and '}the full runs"
         id, sign = f"CMS-J2-10-{shots}-{suffix}", 1 if robust > plain else -1
-        verdicts.append(ordering(id, statement, runs, statistic, sign, needs))
+        verdicts.append(ordering(id, statement, runs, statistic, sign, "images", needs))
 verdicts.append(
     ordering(
         "CMS-J2-mini-imagenet",
@@ -472,7 +475,8 @@ verdicts.append(
         [] if mini is None else [mini],
         "Train worst",
         1,
-        f"Not run on the real images. Needs your own copy, then: {command('mini_imagenet')}",
+        "mini_imagenet",
+        "Not run on the real images. Needs your own copy of them",
     )
 )
 

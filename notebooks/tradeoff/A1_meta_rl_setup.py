@@ -25,7 +25,7 @@ alpha = None  # inner learning rate on PointNavigation
 M = None  # tasks in a batch
 N = None  # episodes of each task
 out = "runs"  # where runs are kept
-results = None  # a folder with your own reach.csv, to show in place of the stored one
+results = None  # a folder with your own meta_rl.csv, to show in place of the stored one
 
 # %%
 import altair as alt
@@ -256,25 +256,23 @@ notebook.say(f"The search picks {' and '.join(winners)}.")
 # the tens of thousands, so we record success too. An episode succeeds if any of its steps does.
 
 # %%
-if reach := stored("reach", ["method", "lr"], given.results):
-    rows = reach.rows.query("updates == 0")
-    start, *_, end = rows.groupby("samples")["mean"].mean()
-    title = f"On ML1-Reach the return goes from {start:,.0f} to {end:,.0f}"
+study = stored("meta_rl", ["problem", "method"], given.results)
+if study and len(rows := study.rows.query("problem == 'ML1-Reach' and updates == 1")):
+    curves = rows.pivot_table("mean", "samples", "method")
+    best = curves.iloc[-1].idxmax()
+    start, *_, end = curves[best]
+    title = f"On ML1-Reach, {method_name(best)} takes the return from {start:,.0f} to {end:,.0f}"
     figure, axes = panels(["Return", "Success rate"], title)
-    for (lr, own), colour in zip(rows.groupby("lr"), [GREY, BLUE, GREEN], strict=False):
-        for ax, y in zip(axes, ["mean", "success"], strict=True):
-            seed_curves(own, "samples", y, ax, color=colour, label=f"lr = {lr:g}").set(
-                xlabel="training steps"
-            )
+    for ax, y in zip(axes, ["mean", "success"], strict=True):
+        seed_curves(rows, "samples", y, ax).set(xlabel="training steps")
     name_curves(axes[1])
-    first = rows.iloc[0]
+    first, (share, departures) = rows.iloc[0], against_paper(rows)
     show(
         figure,
-        f"{method_name(first.method)} with M = {first.M} and N = {first.N} on the "
-        f"{first.tasks:.0f} test goals, before any update; {against_paper(rows)[0]:.2%} of the "
-        f"paper's budget. Table 1's rate is {TABLE_1['ML1-Reach'].drs_ppo_lr:g}. {reach.origin} "
-        "To remake ours: `nbsrc sweep sweeps/study/reach.yaml --table "
-        "reports/results/reach.csv.gz`.",
+        f"After one update on the {first.tasks:.0f} test goals; faint lines are the "
+        f"{rows['seed'].nunique()} seeds. Batches hold M = {first.M} tasks of N = {first.N} "
+        f"episodes. Only {' and '.join(departures) or 'nothing'} depart from the paper's settings, "
+        f"at {share:.2%} of its budget. {study.origin}",
     )
 
 # %% [markdown]

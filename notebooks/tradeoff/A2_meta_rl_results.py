@@ -29,7 +29,7 @@ M = None  # tasks in a batch
 N = None  # episodes of each task
 iterations = None  # MAML's; DRS gets twice as many
 out = "runs"  # where runs are kept
-results = None  # a folder with your own meta_rl.csv, to show in place of the stored one
+results = None  # a folder with your own meta_rl.csv or crossover.csv, in place of ours
 
 # %%
 import altair as alt
@@ -41,7 +41,7 @@ from nbsrc.rl.settings import TABLE_1
 from nbsrc.runs.progress import Report
 from nbsrc.study import claims
 from nbsrc.study.results import against_paper, stored, usable
-from nbsrc.study.statistics import compile_seeds, drs_lead
+from nbsrc.study.statistics import compile_seeds, drs_lead, mean_interval
 from nbsrc.views.curves import bands, confidence_maps, panels, seed_curves
 from nbsrc.views.experiment import by_run, experiment
 from nbsrc.views.sliders import chart
@@ -133,15 +133,19 @@ if live.rows.empty:
 # %%
 def describe(rows: pd.DataFrame) -> str:
     """How much of the paper's experiment these runs are."""
-    text = (
-        f"Each run took up to {rows['samples'].max():,.0f} steps and met {rows['tasks'].min():.0f} "
-        f"test tasks at each checkpoint. Seeds: {rows['seed'].nunique()}."
+    sizes = rows.groupby("problem", sort=False).agg(
+        {"samples": "max", "tasks": "min", "seed": "nunique"}
+    )
+    text = " ".join(
+        f"{', '.join(own.index)}: {seeds} seeds of {steps:,.0f} steps, with {tasks:.0f} test tasks "
+        "at each checkpoint."
+        for (steps, tasks, seeds), own in sizes.groupby(list(sizes), sort=False)
     )
     if (in_paper := rows[rows["problem"].isin(TABLE_1)]).empty:
         return text
     share, departures = against_paper(in_paper)
     return (
-        f"{text} That is **{share:.3%} of the paper's budget**. "
+        f"{text} That is at least **{share:.3%} of the paper's budget**. "
         f"Settings that differ from its own: {', '.join(departures) or 'none'}."
     )
 
@@ -169,8 +173,7 @@ def show_curves(rows: pd.DataFrame, pairs: list[str], figure_name: str) -> None:
             name_curves(ax).set(xlabel="training steps", ylabel="return after one update")
         show(
             figure,
-            f"{figure_name} Bands are μ ± 1.96σ/√seeds, over {rows['seed'].nunique()} seeds, "
-            "which are the faint lines.",
+            f"{figure_name} Bands are μ ± 1.96σ/√seeds, and the faint lines are the seeds.",
         )
 
 
@@ -202,15 +205,14 @@ show_maps(live.rows)
 
 # %%
 if study := stored("meta_rl", ["problem", "method"], given.results):
-    notebook.say(
-        f"{study.origin} {describe(study.rows)} To remake ours: `nbsrc sweep "
-        "sweeps/study/meta_rl.yaml --table reports/results/meta_rl.csv.gz`."
-    )
+    absent = ", ".join(name for name in TABLE_1 if name not in set(study.rows["problem"]))
+    notebook.say(f"{study.origin} {describe(study.rows)} Not in this study: {absent or 'none'}.")
     show_curves(study.rows, ["ppo"], "The paper's Figure 4: DRS+PPO against ProMP.")
     show_curves(study.rows, ["trpo"], "The paper's Figure 5: DRS+TRPO against TRPO-MAML.")
     show_maps(study.rows)
 else:
-    notebook.say("No study is stored. `nbsrc sweep sweeps/study/meta_rl.yaml` makes one.")
+    notebook.say("No study is stored. The files `sweeps/study/meta_rl-*.yaml` make one.")
+
 
 # %% [markdown]
 # ## How much hangs on α
@@ -221,40 +223,67 @@ else:
 # $$200 \cdot \mathbb{E} \lvert g - 1.5 \rvert = 150.$$
 #
 # No such policy can average more than −150 over many goals. So a return well above that line proves
-# that the update adapts. Table 1 gives ProMP $\alpha = 0.01$, the low end of the paper's grid. We
-# try both ends, and offer both to DRS+PPO at test time.
+# that the update adapts. Table 1 gives ProMP $\alpha = 0.01$ and a rate of $10^{-4}$, the low ends
+# of the paper's grid. We train each method at Table 1's rates and at one other setting from that
+# grid. At test time every run may use $\alpha = 0.01$ or $0.1$, and validation goals choose.
+
+
+# %%
+def settings_at_their_best(rows: pd.DataFrame) -> pd.DataFrame:
+    """The test rows of each `setting`, at the alpha that did best on validation goals."""
+    table_1 = TABLE_1["HalfCheetahRandVel"]
+    theirs = rows["lr"] == rows["method"].map(
+        {"promp": table_1.promp_lr, "drs-ppo": table_1.drs_ppo_lr}
+    )
+    rates = rows["lr"].map("lr = {:g}".format)
+    rates = rates.mask(rows["method"] == "promp", rates + rows["alpha"].map(", α = {:g}".format))
+    rows = rows.assign(
+        setting=rows["method"].map(method_name) + ", " + rates.mask(theirs, "Table 1")
+    )
+    validated = rows.query("split == 'validation' and updates == 1")
+    best = validated.pivot_table("mean", "setting", "test_alpha").idxmax(axis=1)
+    return rows[(rows["split"] == "test") & (rows["test_alpha"] == rows["setting"].map(best))]
+
+
+def passing(once: pd.DataFrame, setting: str) -> str:
+    """Whether and when this ProMP passes the DRS+PPO that ends highest."""
+    curves = once.pivot_table("mean", ["samples", "seed"], "setting")
+    end = curves.loc[once["samples"].max()]
+    rival = end.filter(like="DRS").mean().idxmax()
+    lead = (curves[setting] - curves[rival]).groupby("samples").mean()
+    since = lead.index[lead.gt(0)[::-1].cummin()[::-1]]
+    when = f"stays above it from {since[0]:,.0f} steps on" if len(since) else "ends below it"
+    return f"{setting} {when}, with a final lead of {mean_interval(end[setting] - end[rival])}."
+
 
 # %%
 alpha_finding = ""
-if rates := stored("inner_rate", ["method", "alpha"], given.results):
-    end = rates.rows.query("samples == samples.max()")
-    means = end.pivot_table("mean", ["method", "test_alpha"], "updates")
-    best = means[1].idxmax()
-    figure, [ax] = panels([""], f"{method_name(best[0])} at α = {best[1]:g} ends highest")
-    ax.axhline(-150, color=GREY, linewidth=1)
-    ax.text(0, -148, "the best without adapting", color=GREY)
-    tested = rates.rows.query("updates == 1").groupby(["method", "test_alpha"])
-    for ((method, rate), own), colour in zip(tested, [ORANGE, RED, SKY, BLUE], strict=False):
-        seed_curves(
-            own, "samples", "mean", ax, color=colour, label=f"{method_name(method)}, α = {rate:g}"
-        )
+if crossover := stored("crossover", ["method", "lr", "alpha"], given.results):
+    rows = settings_at_their_best(crossover.rows)
+    once, end = rows.query("updates == 1"), rows.query("samples == samples.max()")
+    worth = end.pivot_table("mean", ["setting", "test_alpha"], "updates")[[0, 1]]
+    worth = worth.set_axis(["before", "after"], axis=1).eval("gain = after - before").reset_index()
+    figure, [ax] = panels([""], f"{worth.set_index('setting')['after'].idxmax()} ends highest")
+    figure.set_size_inches(8, 3.6)
+    ax.plot([0, once["samples"].max()], [-150, -150], color=GREY, label="the best without adapting")
+    for (name, own), colour in zip(once.groupby("setting"), [RED, ORANGE, BLUE, SKY], strict=False):
+        seed_curves(own, "samples", "mean", ax, color=colour, label=name)
     ax.set(xlabel="training steps", ylabel="return after one update")
-    share, departures = against_paper(rates.rows)
+    share, departures = against_paper(rows)
     show(
         name_curves(ax),
         f"HalfCheetahRandVel, {end['tasks'].min():.0f} test goals a seed; the "
-        f"{end['seed'].nunique()} seeds are the faint lines. {share:.2%} of the paper's budget, "
-        f"with other {', '.join(departures)} than its own. {rates.origin} To remake ours: `nbsrc "
-        "sweep sweeps/study/inner_rate.yaml --table reports/results/inner_rate.csv.gz`.",
+        f"{end['seed'].nunique()} seeds are the faint lines. {share:.1%} of the paper's budget, "
+        f"with other {', '.join(departures)} than its own. {crossover.origin}",
     )
-    worth = means[[0, 1]].set_axis(["before", "after"], axis=1).eval("gain = after - before")
-    table(
-        worth.rename(index=method_name, level="method").reset_index(),
-        "What one update is worth at the last checkpoint.",
-        3,
+    table(worth, "What one update is worth at the last checkpoint, at the chosen alpha.", 3)
+    promps = worth[worth["setting"].str.startswith("ProMP")]
+    notebook.say(
+        "Take the better DRS+PPO as the rival; brackets hold 95% intervals over paired seeds. "
+        + " ".join(passing(once, name) for name in promps["setting"])
     )
     gains = " and ".join(
-        f"{gain:.0f} at α = {rate:g}" for rate, gain in worth.loc["promp", "gain"].items()
+        f"{row.gain:.0f} ({row.setting.partition(', ')[2]})" for row in promps.itertuples()
     )
     alpha_finding = f" On the cheetah, ProMP's update is worth {gains}."
 
@@ -317,9 +346,7 @@ def verdict(name: str, pair: str, ordering: str) -> claims.Claim:
         if s
     ]
     if not (sources := [rows for rows in sources if rows["method"].nunique() == 2]):
-        return claims.not_run(
-            *words, "needs the compute of `nbsrc sweep sweeps/paper/meta_rl.yaml`"
-        )
+        return claims.not_run(*words, f"Needs a cluster: {claims.full_experiment('meta_rl')}")
     rows = max(sources, key=lambda rows: rows["samples"].max())
     lead = drs_lead(rows, drs, maml).query("updates == 1 and samples > 0")
     last, (share, departures) = lead.iloc[-1], against_paper(rows)
@@ -330,6 +357,7 @@ def verdict(name: str, pair: str, ordering: str) -> claims.Claim:
         f"{last.confidence:.2f}",
         holds=holds(ordering, lead) if enough else None,
         budget_share=share,
+        settled_by="meta_rl",
         departures=departures,
     )
 
@@ -347,7 +375,7 @@ leads = pd.concat(
     ]
 )
 notebook.conclude(
-    f"After {shown['samples'].max():,.0f} steps, joint training is ahead of MAML in "
+    f"After up to {shown['samples'].max():,.0f} steps, joint training is ahead of MAML in "
     f"**{(leads['lead'] > 0).sum()} of {len(leads)}** comparisons, "
     f"{(leads['confidence'] > 0.95).sum()} of them with 95% confidence.{alpha_finding} The runs "
     f"settle {sum(claim.verdict in ('agrees', 'differs') for claim in verdicts)} of the paper's "

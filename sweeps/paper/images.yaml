@@ -1,5 +1,5 @@
 # Collins et al., J.2: Omniglot. MAML and TR-MAML, then MAML on uniformly drawn alphabets.
-#   nbsrc sweep sweeps/paper/images.yaml --table reports/results/images.csv.gz
+#   nbsrc sweep sweeps/paper/images.yaml --table mine/images.csv
 # Table 4 came from the authors' weight update. To use it, add `weight_rule: authors` below.
 - &ten_or_twenty_ways
   problem: omniglot

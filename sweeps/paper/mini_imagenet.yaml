@@ -1,5 +1,5 @@
 # Collins et al., J.2: mini-ImageNet. It needs your own copy of the images (docs/images.md).
-#   nbsrc sweep sweeps/paper/mini_imagenet.yaml --table reports/results/mini_imagenet.csv.gz
+#   nbsrc sweep sweeps/paper/mini_imagenet.yaml --table mine/mini_imagenet.csv
 - &both_methods
   problem: mini-imagenet
   preset: paper

@@ -71,6 +71,14 @@ def test_nan_is_a_bug_and_not_a_counterexample():
 )
 def test_only_the_papers_own_protocol_settles_an_empirical_claim(holds, share, departures, verdict):
     claim = claims.empirical(
-        "CMS-J1-worst", "", "", "", holds=holds, budget_share=share, departures=departures
+        "CMS-J1-worst",
+        "",
+        "",
+        "",
+        holds=holds,
+        budget_share=share,
+        settled_by="sinusoid",
+        departures=departures,
     )
     assert (claim.verdict, claim.paper, claim.section) == (verdict, "Collins et al.", "J.1")
+    assert ("sweeps/paper/sinusoid.yaml" in claim.note) == (verdict == "undecided")
