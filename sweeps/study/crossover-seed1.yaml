@@ -4,7 +4,7 @@
 - &promp
   problem: HalfCheetahRandVel
   preset: study
-  seed: [1, 2, 3]
+  seed: 1
   N: 10
   checkpoints: 11
   evaluate:
