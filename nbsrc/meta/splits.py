@@ -51,6 +51,11 @@ def split_tasks(
     return {name: splits[name] or splits["train"] for name in SPLITS}
 
 
+def shared(train: set[T], validation: set[T], test: set[T]) -> set[T]:
+    """What two splits both hold. The training tasks as a whole may serve for validation."""
+    return (train | validation) & test | (train & validation if train != validation else set())
+
+
 def _listed(name: str, chosen: Iterable[T], tasks: Sequence[T]) -> list[T]:
     single = isinstance(chosen, str | Mapping) or not isinstance(chosen, Iterable)
     if single or not (listed := list(chosen)):

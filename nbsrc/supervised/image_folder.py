@@ -12,7 +12,7 @@ from nbsrc.data import folders
 from nbsrc.data.pixels import Format
 from nbsrc.data.store import Decoded, decoded_files, few
 from nbsrc.meta.methods import Method
-from nbsrc.meta.splits import SPLITS, split_tasks
+from nbsrc.meta.splits import SPLITS, shared, split_tasks
 from nbsrc.parameters import BadInput, at_preset
 from nbsrc.supervised.images import ImageProblem, Splits, image_defaults
 from nbsrc.supervised.settings import own_eta_p
@@ -122,11 +122,9 @@ def _classes(root: Path) -> folders.Tree:
 
 
 def _check_apart(splits: Splits) -> None:
-    """Refuse a class that two splits share, unless the training tasks serve for validation."""
-    train, validation, test = (
+    held = (
         {f"{task}/{label}" for task, classes in splits[split].items() for label in classes}
         for split in SPLITS
     )
-    shared = (train | validation) & test | (train & validation if train != validation else set())
-    if shared:
-        raise BadInput(f"Splits must not share a class, but two hold {few(sorted(shared))}.")
+    if twice := shared(*held):
+        raise BadInput(f"Splits must not share a class, but two hold {few(sorted(twice))}.")

@@ -14,7 +14,11 @@ Layers = list[tuple[Tensor, Tensor]]
 
 
 class Perceptron(nn.Sequential):
-    """Linear layers with ReLUs between them."""
+    """Two hidden layers of ReLUs."""
+
+    def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
+        first, second = nn.Linear(inputs, hidden), nn.Linear(hidden, hidden)
+        super().__init__(first, nn.ReLU(), second, nn.ReLU(), nn.Linear(hidden, outputs))
 
     def _layers(self, params: Params) -> Layers:
         names = range(0, len(self), 2)

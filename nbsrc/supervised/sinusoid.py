@@ -62,11 +62,11 @@ class Sinusoid(Problem):
         return Examples(xs[:, :N], ys[:, :N]), Examples(xs[:, N:], ys[:, N:])
 
     def model(self) -> nn.Module:
-        layers = [nn.Linear(1, 40), nn.Linear(40, 40), nn.Linear(40, 1)]
-        for layer in layers:
+        network = Perceptron(1, 40, 1)
+        for layer in (layer for layer in network if isinstance(layer, nn.Linear)):
             nn.init.trunc_normal_(layer.weight, std=0.01, a=-0.02, b=0.02)
             nn.init.zeros_(layer.bias)
-        return Perceptron(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
+        return network
 
     def inputs(self, x: Any) -> Tensor:
         try:

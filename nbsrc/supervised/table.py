@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from nbsrc.data import columns
 from nbsrc.data.store import checksum, few
 from nbsrc.meta.methods import Method
-from nbsrc.meta.splits import split_tasks
+from nbsrc.meta.splits import shared, split_tasks
 from nbsrc.parameters import BadInput, at_preset, check_name, check_size
 from nbsrc.supervised.perceptron import Perceptron
 from nbsrc.supervised.problem import Examples, Problem
@@ -60,9 +60,8 @@ class Table(Problem):
         names = sorted(self.rows, key=lambda name: (isinstance(name, str), name))
         train, validation, test = map(_plain_names, (train, validation, test))
         self.splits = split_tasks(names, train, validation, test, seed)
-        seen, spare, unseen = map(set, self.splits.values())
-        if shared := (seen | spare) & unseen | (seen & spare if seen != spare else set()):
-            raise BadInput(f"Splits must not share a task, but two hold {few(list(shared))}.")
+        if twice := shared(*map(set, self.splits.values())):
+            raise BadInput(f"Splits must not share a task, but two hold {few(list(twice))}.")
         training = np.concatenate([self.rows[name] for name in self.splits["train"]])
 
         self.features = _features(frame, features, task, target)
@@ -151,8 +150,7 @@ class Table(Problem):
         return Examples(self.x[support], self.y[support]), Examples(self.x[query], self.y[query])
 
     def model(self) -> nn.Module:
-        layers = nn.Linear(self.x.shape[1], 64), nn.Linear(64, 64), nn.Linear(64, self.outputs)
-        return Perceptron(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2])
+        return Perceptron(self.x.shape[1], 64, self.outputs)
 
     def score(self, outputs: Tensor, y: Tensor) -> Tensor:
         score = super().score(outputs, y)
