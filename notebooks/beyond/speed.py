@@ -14,7 +14,7 @@
 # method can beat, and against the libraries that you might use instead.
 #
 # The default preset shows the stored table and one short live race, in about 15 seconds on two
-# cores of an AMD EPYC. The `study` preset runs every race at the paper's batch sizes, in about 20
+# cores of an AMD EPYC. The `study` preset runs every race at the paper's batch sizes, in about 45
 # minutes, and wants an idle machine. The peers come with `pip install -e ".[bench]"`.
 
 # %% tags=["parameters"]
@@ -316,7 +316,7 @@ chosen = list(RACES) if given.races == "all" else given.races.replace(",", " ").
 for name in chosen:
     check_name("race", name, RACES)
 if given.size == "paper" and given.races == "all":
-    print("All races take about 20 minutes on two cores.", file=sys.stderr)
+    print("All races take about 45 minutes on two cores.", file=sys.stderr)
 missing, measured, made = set(), [], provenance()
 Path(given.out).mkdir(parents=True, exist_ok=True)
 for name in chosen:
