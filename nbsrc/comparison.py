@@ -19,7 +19,7 @@ from nbsrc.runs.run import Run, load, worker_count
 from nbsrc.runs.training import Diverged
 from nbsrc.study import pools
 from nbsrc.study.contest import Entry, entrants
-from nbsrc.study.verdict import per_run, sentence, standing, summarise
+from nbsrc.study.verdict import harm, per_run, sentence, standing, summarise
 from nbsrc.views.standings import budget_figure
 from nbsrc.views.style import show, table
 
@@ -31,8 +31,8 @@ class Comparison:
     verdict: str
     summary: pd.DataFrame  # By method: mean, mean_low, mean_high, worst, worst_low, worst_high.
     scores: pd.DataFrame  # method, seed, samples, mean, worst
-    by_task: pd.DataFrame  # method, seed, samples, task, score
-    runs: pd.DataFrame  # method, seed, status, path, alpha, validation
+    by_task: pd.DataFrame  # method, seed, samples, task, before, score
+    runs: pd.DataFrame  # method, seed, status, path, alpha, validation, and any error
     winner: Run  # Of the method with the best mean, the best run on validation, at its tuned rate.
     metric: str
     higher_is_better: bool
@@ -122,7 +122,7 @@ def _assemble(
     records, frames = [], []
     for (method, seed), result in results.items():
         if isinstance(result, Diverged):
-            record = {"status": "diverged", "path": result.path}
+            record = {"status": "diverged", "path": result.path, "error": str(result)}
         else:
             record = {"status": "finished"} | result[0]
             frames.append(result[1].assign(method=method, seed=seed))
@@ -132,7 +132,9 @@ def _assemble(
         raise next(result for result in results.values() if isinstance(result, Diverged))
     tasks, higher = pd.concat(frames, ignore_index=True), problem.higher_is_better
     scores = per_run(tasks, higher)
-    verdict = sentence(scores, higher)
+    by_task = tasks.eval("score = (a + b) / 2")
+    by_task = by_task[["method", "seed", "samples", "task", "before", "score"]]
+    verdict = sentence(scores, higher) + ("" if higher else harm(by_task))
     if diverged := [
         f"{r.method} with seed {r.seed}" for r in runs.itertuples() if r.status == "diverged"
     ]:
@@ -141,7 +143,6 @@ def _assemble(
     leader = standing(scores[scores["samples"] == scores["samples"].max()], "mean", higher).leader
     best = runs[runs["method"] == leader].sort_values("validation", ascending=not higher).iloc[0]
     tuned = Folder(best["path"]).tuned(float(best["alpha"]))
-    by_task = tasks.eval("score = (a + b) / 2")[["method", "seed", "samples", "task", "score"]]
     winner = load(tuned, problem=problem, model=model)
     return Comparison(
         verdict,

@@ -57,7 +57,7 @@ def one_of(*names: str) -> Rule:
 
 FLAG = Rule(bool, "true or false")
 TEXT = Rule(Annotated[str, Field(min_length=1)], "text")
-FOLDER = Rule(Annotated[Path, AfterValidator(str)], "a folder's path")
+FOLDER = Rule(Annotated[Path, AfterValidator(lambda p: str(p.expanduser()))], "a folder's path")
 ROBOTS = ("HopperRandParams", "Walker2DRandParams", "HalfCheetahRandVel", "Walker2DRandVel")
 META_WORLD = ("ML1-Push", "ML1-Reach", "ML10", "ML45")
 

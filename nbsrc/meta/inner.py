@@ -64,7 +64,11 @@ def summed(parts: Iterable[Params]) -> Params:
     return reduce(lambda total, part: {name: total[name] + part[name] for name in total}, parts)
 
 
+class Overflow(FloatingPointError):
+    """Our own numbers overflowed, as against an error that the user's code raised."""
+
+
 def require_finite(what: str, *values: Tensor) -> None:
-    """Raise FloatingPointError on NaN, or on a size whose square overflows, as Adam's would."""
+    """Raise Overflow on NaN, or on a size whose square overflows, as Adam's would."""
     if not torch.cat([value.reshape(-1) for value in values]).square().sum().isfinite():
-        raise FloatingPointError(f"{what} overflowed or became NaN")
+        raise Overflow(f"{what} overflowed or became NaN")

@@ -1,7 +1,7 @@
 """Splits a user's tasks into training, validation and test tasks."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -26,11 +26,11 @@ def split_tasks(
     `train` itself divided. Where no task can be spared for validation, it takes the training tasks.
     """
     splits = {
-        name: _listed(name, chosen, tasks)
+        name: listed(name, chosen, tasks)
         for name, chosen in zip(SPLITS, (train, validation, test), strict=True)
         if chosen is not None
     }
-    rest = [task for task in tasks if not any(_among(task, taken) for taken in splits.values())]
+    rest = [task for task in tasks if not any(task in taken for taken in splits.values())]
     if not rest and "test" not in splits:
         rest = splits.pop("train", [])
     if len(rest) < len({"train", "test"} - set(splits)):
@@ -56,23 +56,11 @@ def shared(train: set[T], validation: set[T], test: set[T]) -> set[T]:
     return (train | validation) & test | (train & validation if train != validation else set())
 
 
-def _listed(name: str, chosen: Iterable[T], tasks: Sequence[T]) -> list[T]:
+def listed(name: str, chosen: Iterable[T], tasks: Sequence[T] = ()) -> list[T]:
+    """A split that the user gave, as a list. If there are `tasks`, it must choose among them."""
     single = isinstance(chosen, str | Mapping) or not isinstance(chosen, Iterable)
-    if single or not (listed := list(chosen)):
+    if single or not (given := list(chosen)):
         raise BadInput(f"{name} must be a list of at least one task, not {chosen!r}.")
-    if len(tasks) and (unknown := [task for task in listed if not _among(task, tasks)]):
+    if len(tasks) and (unknown := [task for task in given if task not in tasks]):
         raise BadInput(f"{name} names {unknown}, but the tasks are {list(tasks[:20])}.")
-    return listed
-
-
-def _among(task: Any, tasks: Sequence[Any]) -> bool:
-    return any(_same(task, other) for other in tasks)
-
-
-def _same(a: Any, b: Any) -> bool:
-    """Equality, also for tasks that are arrays or dicts of them."""
-    if isinstance(a, Mapping) and isinstance(b, Mapping):
-        return a.keys() == b.keys() and all(_same(a[key], b[key]) for key in a)
-    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
-        return np.array_equal(a, b)
-    return bool(a == b)
+    return given

@@ -9,7 +9,7 @@ from torch.distributions import Distribution
 from torch.nn.utils.rnn import pad_sequence
 
 from nbsrc.meta.determinism import Mapper
-from nbsrc.meta.inner import Params
+from nbsrc.meta.inner import Overflow, Params
 from nbsrc.rl.family import Episodes
 from nbsrc.rl.policy import distribution
 
@@ -50,7 +50,7 @@ def baseline(observations: Tensor, ages: Tensor, returns: Tensor) -> Tensor:
         weights, singular = torch.linalg.solve_ex(gram + ridge * identity, features.T @ returns)
         if not singular and weights.isfinite().all():
             return features @ weights
-    raise FloatingPointError("the baseline's fit is not finite")
+    raise Overflow("the baseline's fit is not finite")
 
 
 def batches(episodes: Episodes, params: Params, size: int, spread: Mapper = map) -> list[Batch]:

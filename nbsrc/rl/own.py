@@ -1,5 +1,6 @@
 """A user's own family of Gymnasium environments."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
@@ -8,10 +9,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from nbsrc.meta.splits import split_tasks
+from nbsrc.data.store import checksum, few
+from nbsrc.meta.splits import listed, shared, split_tasks
 from nbsrc.parameters import BadInput
 from nbsrc.rl.family import finite_array
 from nbsrc.rl.instances import Env, OwnInstances, into_space
+from nbsrc.rl.naming import ADDRESS, labels, spelt_out
 from nbsrc.rl.play import Player, flat
 from nbsrc.rl.settings import Rates
 from nbsrc.rl.stepped import SteppedFamily
@@ -43,22 +46,22 @@ class EnvFamily(SteppedFamily):
             raise BadInput(
                 f"make_env must be a function from a task to an environment, not {make_env!r}."
             )
-        self.make_env, train = make_env, list(train)
-        self.splits = split_tasks([], train, validation, test, seed)
-        weights = (
-            np.ones(len(train))
-            if frequencies is None
-            else finite_array(
-                frequencies, (len(train),), "frequencies must hold a number for each training task"
-            )
+        self.make_env, given = make_env, {"train": listed("train", train)}
+        for split, chosen in {"validation": validation, "test": test}.items():
+            if chosen is not None:
+                given[split] = listed(split, chosen)
+        self._divide(given, seed)
+        wanted, count = "frequencies must hold a number for each training task", len(given["train"])
+        self.weights = finite_array(
+            np.ones(count) if frequencies is None else frequencies, (count,), wanted
         )
-        if (weights <= 0).any():
+        if (self.weights <= 0).any():
             raise BadInput(f"frequencies must be positive, not {frequencies!r}.")
-        self.weights = dict(zip(map(_label, train), weights, strict=True))
         with closing(OwnInstances(make_env)) as instances:
-            env = instances(train[0])
-            self.observation_space, self.action_space = env.observation_space, env.action_space
-            horizon = getattr(env.spec, "max_episode_steps", None) or 200
+            specs = [instances(task).spec for task in self.members]
+            assert instances.spaces
+            self.observation_space, self.action_space = instances.spaces
+        horizon = max(getattr(spec, "max_episode_steps", None) or 200 for spec in specs)
         if not isinstance(self.action_space, spaces.Box | spaces.Discrete):
             raise BadInput(
                 f"make_env's action_space must be a Box or Discrete, not {self.action_space}."
@@ -80,36 +83,53 @@ class EnvFamily(SteppedFamily):
             "paper": {"iterations": 1000, "checkpoints": 21, "M": 40, "N": 20, "episodes": 50},
         }
 
-    def digest(self) -> str:
-        return repr(
-            [{split: self.tasks(split) for split in self.splits}, self.frequencies().tolist()]
+    def _divide(self, given: dict[str, list[Any]], seed: int) -> None:
+        """Set `members`, each task once with `train` first, and `splits`, of places among them."""
+        known: dict[str, tuple[int, Any]] = {}
+        places = {
+            split: [known.setdefault(spelt_out(task), (len(known), task))[0] for task in tasks]
+            for split, tasks in given.items()
+        }
+        self.members = [task for _, task in known.values()]
+        self.labels = labels(self.members)
+        self.content = checksum([ADDRESS.sub("", text) for text in known])
+        for split, own in places.items():
+            if twice := [self.labels[place] for place, n in Counter(own).items() if n > 1]:
+                raise BadInput(
+                    f"{split} holds {few(twice)} more than once. List each task once; frequencies= "
+                    "says how often a training task comes up."
+                )
+        self.splits = split_tasks(
+            [], places["train"], places.get("validation"), places.get("test"), seed
         )
+        if both := [self.labels[place] for place in shared(*map(set, self.splits.values()))]:
+            raise BadInput(f"Splits must not share a task, but two hold {few(both)}.")
+
+    def digest(self) -> str:
+        return checksum((self.content, self.splits, self.weights.tolist()))
 
     def tasks(self, split: str) -> Sequence[Any]:
-        return [_label(task) for task in self.splits[split]]
+        return [self.labels[place] for place in self.splits[split]]
 
     def frequencies(self, split: str = "train") -> np.ndarray:
-        weights = np.array(
-            [self.weights[n] if split == "train" else 1.0 for n in self.tasks(split)]
-        )
+        places = self.splits[split]
+        weights = self.weights[places] if split == "train" else np.ones(len(places))
         return weights / weights.sum()
 
     def member(self, rng: np.random.Generator, group: int, split: str) -> Any:
-        return self.splits[split][group]
+        return self.members[self.splits[split][group]]
 
     def check_task(self, task: Any) -> Any:
         return task
 
     def features(self, observation: Any) -> np.ndarray:
-        return flat(self.observation_space, observation)
+        try:
+            return flat(self.observation_space, observation)
+        except (TypeError, ValueError) as error:
+            wanted = f"act takes one observation from {self.observation_space}"
+            raise BadInput(f"{wanted}, not {observation!r:.200}. {error}") from error
 
     def player(self, horizon: int) -> Player:
         instances = OwnInstances(self.make_env)
         instances.spaces = (self.observation_space, self.action_space)
         return Player(instances, partial(into_space, self.action_space), horizon)
-
-
-def _label(task: Any) -> str | float:
-    """A task's name in tables: itself if it is a number or text, and else its repr."""
-    task = task.item() if isinstance(task, np.generic) else task
-    return task if type(task) in (int, float, str) else repr(task)

@@ -51,7 +51,6 @@ class Recipe:
 
     def identity(self, learner: Learner, name: str | None, own_model: bool) -> dict[str, Any]:
         """Everything by which a run is known. Runs that differ in any of it are never confused."""
-        tensors = learner.state["parameters"]
         return {
             "problem": self.problem,
             "method": self.method,
@@ -60,8 +59,15 @@ class Recipe:
             "method_version": learner.VERSION,
             "data": learner.problem.digest(),
             "name": name,
-            "model": {k: list(v.shape) for k, v in tensors.items()} if own_model else None,
+            "model": outline(learner) if own_model else None,
         }
+
+
+def outline(learner: Learner) -> dict[str, dict[str, list[int]]]:
+    """The shapes of a model's tensors, the trained apart from the frozen."""
+    assert isinstance(learner, FewShotLearner)
+    parts = zip(("trained", "frozen"), learner.split(learner.state["parameters"]), strict=True)
+    return {kind: {name: list(v.shape) for name, v in part.items()} for kind, part in parts}
 
 
 def fingerprint(value: object) -> str:

@@ -11,12 +11,12 @@ import pandas as pd
 from torch import nn
 
 from nbsrc.machine import cores
-from nbsrc.meta.inner import Params
+from nbsrc.meta.inner import Overflow, Params
 from nbsrc.meta.problem import BaseProblem
 from nbsrc.parameters import BadInput, check, check_all
 from nbsrc.runs.folder import Folder, checkpoint_name
 from nbsrc.runs.progress import Report, reporter
-from nbsrc.runs.recipe import PROBLEMS, Learner, assemble
+from nbsrc.runs.recipe import PROBLEMS, Learner, assemble, outline
 
 
 class Run:
@@ -73,20 +73,15 @@ class Run:
                 else "the built-in model: pass no model="
             )
             raise BadInput(f"This run trained {needs}.")
-        source = self._problem or PROBLEMS.get(self.problem)
-        if getattr(source, "name", None) != self.problem or source is None:
-            raise BadInput(
-                f"This run trained on your own {self.problem}: pass it to load as problem=."
-            )
+        source = PROBLEMS.get(self.problem) if self._problem is None else self._problem
+        if not isinstance(source, BaseProblem) or source.name != self.problem:
+            how = "no problem=" if self.problem in PROBLEMS else f"your {self.problem} as problem="
+            raise BadInput(f"This run trained on {self.problem}: pass load {how}.")
         learner = assemble(source, self.method, self.seed, self.settings).learner(self._model)
         if self._problem and learner.problem.digest() != self.record["data"]:
             raise BadInput(f"problem differs from the {self.problem} that this run trained on.")
-        shapes = [
-            {k: tuple(v.shape) for k, v in p.items()}
-            for p in (learner.state["parameters"], self.parameters)
-        ]
-        if shapes[0] != shapes[1]:
-            raise BadInput(f"model has the tensors {shapes[0]}, but this run trained {shapes[1]}.")
+        if self._model is not None and (given := outline(learner)) != self.record["model"]:
+            raise BadInput(f"model has the tensors {given}, but this run {self.record['model']}.")
         return learner
 
     def _at(self, checkpoint: int | None) -> Params:
@@ -142,8 +137,11 @@ class Run:
             reporter(progress, "Evaluating") as report,
         ):
             scores = learner.evaluate(params, report, **options)
-        if not np.isfinite(scores["score"]).all():
-            raise FloatingPointError(f"Adapting at alpha={options['alpha']} overflowed. Lower it.")
+        if faulty := scores["task"][~np.isfinite(scores["score"])].unique().tolist():
+            raise Overflow(
+                f"Adapting at alpha={options['alpha']:g} overflowed on the {split} tasks "
+                f"{faulty[:10]}. Lower it, or look there for values far beyond the training tasks'."
+            )
         return scores
 
     def adapt(
@@ -169,4 +167,4 @@ def load(
     path: str | Path, *, problem: BaseProblem | None = None, model: nn.Module | None = None
 ) -> Run:
     """Open a stored run, finished or not. To evaluate or adapt, it needs what was your own."""
-    return Run(Path(path).resolve(), problem, model)
+    return Run(Path(path).expanduser().resolve(), problem, model)

@@ -9,6 +9,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from torch import nn
 
+from nbsrc.meta.inner import Overflow
 from nbsrc.meta.problem import BaseProblem
 from nbsrc.parameters import check
 from nbsrc.runs.folder import Folder, checkpoint_name
@@ -131,7 +132,7 @@ class Trainer:
         while self.iteration < total:
             try:
                 diagnostics = self.learner.step(self.iteration + 1)
-            except FloatingPointError as error:
+            except Overflow as error:
                 return self._give_up(f"iteration {self.iteration + 1}: {error}")
             self.iteration += 1
             samples = self.iteration * self.learner.samples_per_iteration

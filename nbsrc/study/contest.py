@@ -13,13 +13,14 @@ import pandas as pd
 from torch import nn
 
 from nbsrc.meta.determinism import generator
+from nbsrc.meta.inner import Overflow
 from nbsrc.meta.methods import METHODS
 from nbsrc.meta.problem import BaseProblem
 from nbsrc.parameters import BadInput
 from nbsrc.rl.family import Family
 from nbsrc.runs.recipe import Recipe, resolve
 from nbsrc.runs.run import Run
-from nbsrc.runs.training import train
+from nbsrc.runs.training import Diverged, train
 
 CANDIDATES = (0.1, 0.3, 1, 3, 10)  # Times MAML's own rate. Not adapting at all is a candidate too.
 TWIN = " (uniform)"
@@ -37,8 +38,10 @@ def entrants(
     Where task frequencies are skewed, a tr- method brings its uniformly sampled twin, which shows
     what comes from sampling and what from the weights.
     """
-    if isinstance(methods, str) or len(set(methods)) != len(methods) or len(methods) < 2:
-        raise BadInput(f"methods must list at least two different methods, not {methods!r}.")
+    if not isinstance(methods, list | tuple) or not 2 <= len(set(methods)) == len(methods):
+        raise BadInput(f"methods must be a list of two or more different methods, not {methods!r}.")
+    if settings.get("checkpoints") is not None:
+        raise BadInput("compare takes no checkpoints: it keeps one at each quarter of the budget.")
     recipes = {method: resolve(problem, method, preset, **settings) for method in methods}
     learners = {method: recipe.learner(model) for method, recipe in recipes.items()}
     cost = {method: learner.samples_per_iteration for method, learner in learners.items()}
@@ -93,14 +96,18 @@ class Entry:
         frames = []
         for checkpoint in sorted({quarter, half, end} - {0}):
             # Two independent sets of episodes: one to find the worst task, one to score it.
-            a, b = (
-                self._scores(run, "test", alpha, checkpoint, seed)
-                for seed in (run.seed, run.seed ^ 2**31)
-            )
+            try:
+                a, b = (
+                    self._scores(run, "test", alpha, checkpoint, seed)
+                    for seed in (run.seed, run.seed ^ 2**31)
+                )
+            except Overflow as error:
+                raise Diverged(f"{run.method} with seed {run.seed}: {error}", run.path) from error
             frame = pd.DataFrame(
                 {
                     "a": a.iloc[:, -1],
                     "b": b.iloc[:, -1],
+                    "before": (a[0] + b[0]) / 2,
                     "frequency": _frequencies(run, "test", len(a)),
                 }
             )
@@ -143,7 +150,7 @@ class Entry:
         for alpha in (self.base_alpha * factor for factor in CANDIDATES):
             try:
                 scores = self._scores(run, "validation", alpha)
-            except FloatingPointError:  # A rate that overflows is simply not the best.
+            except Overflow:  # A rate that overflows is simply not the best.
                 continue
             unadapted, *_, adapted = (
                 _frequencies(run, "validation", len(scores)) @ scores.to_numpy()

@@ -42,8 +42,9 @@ def read(source: Source) -> list[dict[str, Any]]:
     """The grids in a YAML file, a dict, or a list of dicts."""
     content: Any = source
     if isinstance(source, str | Path):
-        try:
-            content = YAML(typ="safe", pure=True).load(Path(source))
+        typed = Path(source).expanduser().read_bytes()
+        try:  # The parser refuses a tab even after a value, where nobody can see it.
+            content = YAML(typ="safe", pure=True).load(typed.replace(b"\t", b" "))
         except YAMLError as error:
             # The first paragraph names the fault and its line; the rest is advice for programmers.
             fault = str(error).partition("\nTo suppress")[0].strip()
@@ -111,6 +112,9 @@ def expand(grids: list[dict[str, Any]]) -> Plan:
         blocks = _mappings(
             grid.get("evaluate") or {}, "evaluate must hold settings such as `updates: 5`"
         )
+        for block in blocks:  # An evaluation scores every number of updates up to its own.
+            if isinstance(counts := block.get("updates"), list | tuple | range) and counts:
+                block["updates"] = max(check("updates", count) for count in counts)
         ways = [point for block in blocks for point in _points(block)]
         runs = _points({k: v for k, v in grid.items() if k not in ("evaluate", *WHOLE_SWEEP)})
         _check_jobs(jobs + len(runs) * (1 + len(ways)))

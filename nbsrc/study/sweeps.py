@@ -128,7 +128,9 @@ def sweep(
     name = (
         Path(source).stem if isinstance(source, str | Path) else f"sweep-{fingerprint(described)}"
     )
-    path = Path(table or folder / f"{name}.csv")
+    path = Path(table or folder / f"{name}.csv").expanduser()
+    if not path.name.endswith((".csv", ".csv.gz")):
+        raise BadInput(f"table must end in .csv or .csv.gz, and {path} does not.")
     for directory in (folder, path.parent):
         directory.mkdir(parents=True, exist_ok=True)
     large = any(grid.get("preset") not in (None, "smoke", "quick") for grid in grids)

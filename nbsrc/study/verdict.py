@@ -98,3 +98,17 @@ def sentence(scores: pd.DataFrame, higher_is_better: bool) -> str:
         budget = "The runs are too short to say whether the lead changes with the budget."
     sure = f"{scores['seed'].nunique()} seeds, {CONFIDENCE:.0%} confidence for all pairs together"
     return f"After {samples:,} samples ({sure}): {'; '.join(parts)}. {budget}"
+
+
+def harm(by_task: pd.DataFrame) -> str:
+    """A sentence on the test task whose error adapting multiplies most, if it doubles."""
+    final = by_task[by_task["samples"] == by_task["samples"].max()]
+    errors = final.groupby(["method", "task"], sort=False)[["before", "score"]].mean()
+    factors = errors["score"] / errors["before"]
+    if not factors.max() > 2:
+        return ""
+    method, task = factors.idxmax()
+    return (
+        f" Adapting makes {method}'s error on the task {task} {factors.max():.3g} times as large: "
+        "the rate that suits the validation tasks overshoots there."
+    )

@@ -76,7 +76,7 @@ class FewShotLearner:
         params = self.network.tensors()
         self.state: dict[str, Any] = {
             "parameters": params,
-            "adam": adam_start(self._split(params)[0]),
+            "adam": adam_start(self.split(params)[0]),
             "task_weights": torch.full((n,), 1 / n, dtype=torch.float64),
         }
 
@@ -121,7 +121,7 @@ class FewShotLearner:
         places = [slice(start, start + size) for start in range(0, count, size)]
         return [(at, part(support, at), part(query, at)) for at in places]
 
-    def _split(self, params: Params) -> tuple[Params, Params]:
+    def split(self, params: Params) -> tuple[Params, Params]:
         """The tensors that are trained, and the constants."""
         trained = {name: params[name] for name in self.network.trained}
         return trained, {name: value for name, value in params.items() if name not in trained}
@@ -191,7 +191,7 @@ class FewShotLearner:
         s, state, rng = self.settings, self.state, generator(self.seed, "step", iteration)
         tasks = rng.choice(len(self.frequencies), s.M, p=self.frequencies)
         halves = self.problem.training_episodes(rng, tasks, s.N, s.queries, self.method.adapts)
-        (w, fixed), p = self._split(state["parameters"]), state["task_weights"]
+        (w, fixed), p = self.split(state["parameters"]), state["task_weights"]
         by_hand = s.second_order and s.inner_steps == 1
         by_hand = by_hand and not (self.own_model or self.problem.classifies)
         scores: list[Tensor] = []
@@ -221,7 +221,7 @@ class FewShotLearner:
         self, params: Params, support: Examples, updates: int, alpha: float
     ) -> Iterator[tuple[Params, Params]]:
         """Each episode's parameters, and the constants, after 0, 1, …, `updates` updates."""
-        trained, fixed = self._split(params)
+        trained, fixed = self.split(params)
         for name in self.network.head:  # A fresh head of zeros, for the episode's own classes.
             trained[name] = torch.zeros_like(trained[name][: self.problem.outputs])
         w = per_task(trained, len(support.x))

@@ -26,6 +26,8 @@ class Network:
     def __init__(self, module: nn.Module) -> None:
         if not isinstance(module, nn.Module):
             raise BadInput(f"model must be a torch.nn.Module, not {module!r}.")
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            raise BadInput("model has lazy layers of unknown size: call it once on a batch first.")
         self.module = copy.deepcopy(module)
         if not (isinstance(module, ConvNet) and module.transductive):
             use_support_statistics(self.module)

@@ -147,3 +147,64 @@ def test_an_interrupt_leaves_no_process_behind(train):
     with pytest.raises(KeyboardInterrupt):
         train(line(), "promp", horizon=5, workers=2, progress=interrupt)
     assert not workers_left()
+
+
+class Pole:
+    def __init__(self, length):
+        self.length, self.itself = length, self
+
+
+def any_task(task):
+    return cartpole(0.5)
+
+
+@pytest.mark.parametrize(
+    ("splits", "words"),
+    [
+        ({"train": [1, 2], "test": [2.0]}, "two hold 2"),
+        ({"train": [1], "validation": [{"a": 2}], "test": [{"a": np.int64(2)}]}, "two hold"),
+        ({"train": [Pole(1), Pole(2)], "test": [Pole(2)]}, "two hold .?task 1"),
+        ({"train": [1, 2, 3, 1]}, "train holds 1 more than once"),
+        ({"train": "easy", "test": ["hard"]}, "train must be a list"),
+    ],
+)
+def test_no_task_is_listed_twice_or_leaks_between_splits(splits, words):
+    with pytest.raises(nbsrc.BadInput, match=words):
+        nbsrc.EnvFamily(any_task, **splits)
+
+
+def test_frequencies_follow_their_tasks_through_a_split():
+    family = nbsrc.EnvFamily(any_task, [1, 2, 3, 4, 5], frequencies=[1, 2, 3, 4, 5])
+    kept = np.array(family.tasks("train"))
+    np.testing.assert_allclose(family.frequencies(), kept / kept.sum())
+
+
+def test_tasks_are_known_by_their_whole_content():
+    def family(task):
+        return nbsrc.EnvFamily(any_task, [task, lambda: 1], [lambda: 2])
+
+    one, other = np.zeros((2, 40, 40))
+    other[20, 20] = 1e-9
+    poles = [Pole(1), Pole(1), Pole(2)]
+    digests = [family(task).digest() for task in (*poles, one, other)]
+    assert digests[0] == digests[1]
+    assert len(set(digests)) == 4
+    assert family(one).tasks("train") == ["task 0", "task 1"]
+
+
+def test_each_task_plays_to_its_own_time_limit(train):
+    def car(steps):  # Every step earns −1.
+        return gymnasium.make("MountainCar-v0", max_episode_steps=steps)
+
+    run = train(nbsrc.EnvFamily(car, train=[5, 20], test=[40]), "promp")
+    assert set(run.evaluate(workers=1)["score"]) == {-40}
+    with pytest.raises(nbsrc.BadInput, match="act takes one observation"):
+        run.adapt(5).act(car(5).reset())
+
+
+def test_the_users_own_floating_point_error_is_not_taken_for_divergence(train):
+    def fault():
+        raise FloatingPointError("mine")
+
+    with pytest.raises(FloatingPointError, match="mine"):
+        train(line(call=fault), "promp")

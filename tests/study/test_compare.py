@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import nbsrc
-from nbsrc.study.verdict import per_run, sentence, standing
+from nbsrc.meta.inner import Overflow
+from nbsrc.study.verdict import harm, per_run, sentence, standing
 
 
 def simulated(rng, effects, seeds=5, samples=100):
@@ -120,7 +121,7 @@ def test_a_diverged_run_is_named_and_left_out(tmp_path, monkeypatch):
 
     def unlucky(learner, iteration):
         if learner.seed == 1 and learner.method.adapts:
-            raise FloatingPointError("overflow")
+            raise Overflow("overflow")
         return step(learner, iteration)
 
     monkeypatch.setattr(PolicyLearner, "step", unlucky)
@@ -131,7 +132,23 @@ def test_a_diverged_run_is_named_and_left_out(tmp_path, monkeypatch):
     assert set(result.scores.query("method == 'promp'")["seed"]) == {0, 2}
 
 
-@pytest.mark.parametrize("methods", [["maml"], "maml", ["maml", "maml"], ["maml", "promp"]])
+@pytest.mark.parametrize(
+    "methods", [["maml"], "maml", ["maml", "maml"], ["maml", "promp"], {"a", "b"}]
+)
 def test_methods_that_cannot_be_compared_are_refused(tmp_path, methods):
     with pytest.raises(nbsrc.BadInput, match="method"):
         nbsrc.compare("sinusoid", methods, out=tmp_path)
+
+
+def test_a_test_task_that_overflows_is_named(tmp_path):
+    x = np.random.default_rng(0).normal(size=(4, 20)) * [[1], [1], [1], [1e15]]
+    frame = pd.DataFrame({"site": np.repeat([*"abc", "far"], 20), "x": x.ravel(), "y": x.ravel()})
+    sites = nbsrc.Table(frame, task="site", target="y", test=["far"])
+    with pytest.raises(nbsrc.Diverged, match=r"overflowed on the test tasks \['far'\]"):
+        nbsrc.compare(sites, ["joint", "maml"], 1, preset="smoke", out=tmp_path, workers=1)
+
+
+def test_the_verdict_names_a_task_that_adapting_harms():
+    tasks = pd.DataFrame({"method": "maml", "samples": 1, "task": ["a", "b"], "before": [4, 1]})
+    assert harm(tasks.assign(score=[1, 1.5])) == ""
+    assert "maml's error on the task b 20 times" in harm(tasks.assign(score=[1, 20]))

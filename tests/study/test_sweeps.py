@@ -182,7 +182,8 @@ def test_a_dry_run_prices_the_work_and_does_none(tmp_path, command):
 
 
 def test_a_file_reads_as_people_type_it(tmp_path):
-    typed = "\ufeffproblem: sinusoid\nmethod: maml\nlr: 1e-3\niterations: 1e2\nseed: 1\nalpha:\n"
+    typed = "\ufeffproblem: sinusoid\nmethod: maml\nlr: 1e-3\niterations:\t1e2\nseed: 1\t\nalpha:\n"
+    typed += "evaluate: {updates: [1, 2]}"
     (tmp_path / "s.yaml").write_bytes(typed.replace("\n", "\r\n").encode())
     clean = {
         "problem": ["sinusoid"],
@@ -190,6 +191,7 @@ def test_a_file_reads_as_people_type_it(tmp_path):
         "lr": [0.001],
         "iterations": 100,
         "seed": [1, 1],
+        "evaluate": {"updates": 2},
     }
     assert expand(read(tmp_path / "s.yaml")) == expand(read(clean))
 
@@ -231,3 +233,18 @@ def test_the_shipped_sweeps_expand(path):
     assert len(plan) == runs.get(f"{path.parent.name}/{path.stem}", len(plan)) > 0
     if path.stem == "grid_search":
         assert {e.arguments["split"] for listed in plan.values() for e in listed} == {"train"}
+
+
+def test_the_table_never_replaces_the_sweep_file(grid, tmp_path):
+    with pytest.raises(nbsrc.BadInput, match=r"must end in \.csv"):
+        nbsrc.sweep(grid, table=grid, out=tmp_path)
+    assert grid.read_text() == GRID
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    small = {"problem": "sinusoid", "method": "maml", "preset": "smoke", "evaluate": {"tasks": 1}}
+    table = nbsrc.sweep(small, out="~/runs", table="~/t.csv", workers=1)
+    assert nbsrc.load(f"~/runs/{table['run'][0]}").status == "finished"
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]

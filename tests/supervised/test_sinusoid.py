@@ -171,6 +171,12 @@ def test_frozen_layers_stay_as_they_were_trained_after_a_reload(train):
     pd.testing.assert_frame_equal(reloaded.evaluate(tasks=3), run.evaluate(tasks=3))
     with pytest.raises(nbsrc.BadInput, match="model="):
         nbsrc.load(run.path).evaluate()
+    thawed = build().requires_grad_()
+    assert train("maml", model=thawed, name="frozen").path != run.path
+    with pytest.raises(nbsrc.BadInput, match="frozen"):
+        nbsrc.load(run.path, model=thawed).evaluate()
+    with pytest.raises(nbsrc.BadInput, match="lazy"):
+        train("maml", model=nn.LazyLinear(1))
 
 
 def test_adapting_is_one_gradient_step_on_the_given_points(train):
