@@ -164,7 +164,8 @@ def empirical(
     elif holds is None:
         verdict, note = "undecided", "The seeds are too few to tell."
     if note:
-        note += f" To settle it: {full_experiment(settled_by)}"
+        first = "" if budget_share < 1 or departures else ", add seeds to the file and run"
+        note += f" To settle it{first}: {full_experiment(settled_by)}"
     return Claim(id, *source(id), statement, expected, measured, budget_share, verdict, note)
 
 

@@ -12,8 +12,9 @@
 # **What happens to the hardest task when hard tasks are rare?** Collins et al. (Appendix J.1) train
 # on 95 small sine waves and 5 large ones, and test on every size between. MAML minimises the
 # average loss, so it can afford to neglect the five. TR-MAML minimises the worst loss. At the
-# paper's size it pays on small waves, gains on large ones, and ends with a lower worst error and a
-# narrower spread.
+# paper's size it pays on small waves, gains on large ones, and usually ends with a lower worst
+# error and a narrower spread. But it can also stall, and one stalled seed is enough to leave the
+# verdict open.
 #
 # The default preset takes about a minute on two cores of an AMD EPYC. The paper's $C$ is `M` here,
 # its $K$ is `N`, and its $\eta_p$ is `eta_p`.
@@ -168,8 +169,9 @@ show_statistics(live.rows)
 # %%
 def show_errors(rows: pd.DataFrame) -> None:
     final = rows.query("evaluation == 'final' and updates == 1").astype({"task": float})
-    ends = final.query("task > 4.5").groupby("method")["mean"].mean()
-    title = f"{method_name(ends.idxmin())} has the lower error on the largest waves"
+    ends = final.query("task > 4.5").pivot_table("mean", "N", "method").idxmin(axis=1)
+    lower = ", ".join(f"{method_name(method)} with {n} shots" for n, method in ends.items())
+    title = f"Lower on the largest waves: {lower}"
     figure, axes = panels([f"{n} shots" for n in final["N"].unique()], title, sharey=True)
     for ax, (_, own) in zip(axes, final.groupby("N"), strict=True):
         pooled = own.assign(amplitude=(own["task"] // 0.1 + 0.5) * 0.1)
@@ -236,6 +238,7 @@ show(
     "panels have different scales.",
 )
 
+
 # %% [markdown]
 # A short run leaves both networks rough. Each starts from the average wave of the tasks that it
 # cares about, which is a far larger wave for TR-MAML. So MAML falls short on the large wave, and
@@ -243,7 +246,21 @@ show(
 #
 # ## The paper's size
 
+
 # %%
+def pair_by_pair(rows: pd.DataFrame) -> str:
+    """In how many pairs of runs TR-MAML lowers the worst error, and the others by name."""
+    worst = per_seed(rows)["worst"].unstack("method").dropna()
+    lost = worst[worst["tr-maml"] >= worst["maml"]]
+    return (
+        f"Its worst error is the lower in **{len(worst) - len(lost)} of {len(worst)}** pairs of "
+        "runs that share their shots and seed."
+    ) + "".join(
+        f" With {n} shots and seed {s} it is {run['tr-maml']:.1f} against MAML's {run['maml']:.1f}."
+        for (n, s), run in lost.iterrows()
+    )
+
+
 study = stored("sinusoid", ["method", "N"], given.results)
 if study:
     notebook.say(f"{study.origin} {describe(study.rows)}")
@@ -254,6 +271,11 @@ else:
     notebook.say("No study is stored. `nbsrc sweep sweeps/study/sinusoid.yaml` makes one.")
 
 # %% [markdown]
+# Look at the faint lines as well as the bold ones. The paper's network starts with tiny weights,
+# and sits on a plateau near $A^2/2$ until it finds a direction in which one update helps. How long
+# that takes depends on the seed, and a run can spend its whole budget there. Such a run counts like
+# any other in our intervals.
+#
 # ## How much hangs on $\eta_p$
 #
 # The supplement's rate for 10 shots is $2 \cdot 10^{-4}$. The commands that ship with the authors'
@@ -403,11 +425,15 @@ timing = claims.Claim(
     None,
     "agrees" if ratio.high < 1.1 else "differs" if ratio.low > 1.1 else "undecided",
 )
-change = statistics.mean().unstack().eval("`tr-maml` / maml - 1")
+means = statistics.groupby("N").mean().swaplevel(axis=1)
+changes = " ".join(
+    f"With {n} shots it changes MAML's worst test error by **{change['worst']:+.0%}**, the spread "
+    f"over tasks by **{change['spread']:+.0%}** and the mean by **{change['mean']:+.0%}**."
+    for n, change in (means["tr-maml"] / means["maml"] - 1).iterrows()
+)
 notebook.conclude(
-    f"At {share:.0%} of the paper's budget, TR-MAML changes MAML's worst test error by "
-    f"**{change['worst']:+.0%}**, the spread over tasks by **{change['spread']:+.0%}** and the "
-    f"mean by **{change['mean']:+.0%}**. An iteration takes {ratio.estimate:.2f} times as long.",
+    f"TR-MAML ran for {share:.0%} of the paper's budget. {changes} {pair_by_pair(rows)} An "
+    f"iteration takes {ratio.estimate:.2f} times as long.",
     lowers("worst", "the worst test task's error"),
     lowers("spread", "the standard deviation of the error over test tasks"),
     timing,
