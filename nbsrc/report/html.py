@@ -26,6 +26,7 @@ def _mathml(latex: str, options: dict[str, Any]) -> str:
     body = re.sub(r"(\\math(?:bb|bf|cal|frak|rm|sf))\s+(\w)", r"\1{\2}", body)
     body = re.sub(r"\\[lr]Vert", r"\\|", body)  # These would stretch to the whole line's height.
     math = convert(body, display="block" if options["display_mode"] else "inline")
+    math = math.replace("<mi>&#x0007E;</mi>", "<mo>&#x0223C;</mo>")  # \sim is a relation.
     # Browsers place the accent and operator forms of ^, ~ and * well, and the ASCII ones badly.
     for plain, typeset in {"0005E": "002C6", "0007E": "002DC", "0002A": "02217"}.items():
         math = math.replace(f"&#x{plain};", f"&#x{typeset};")

@@ -39,6 +39,7 @@ import nbsrc
 from nbsrc import notebook
 from nbsrc.rl.settings import TABLE_1
 from nbsrc.runs.progress import Report
+from nbsrc.runs.recipe import resolve
 from nbsrc.study import claims
 from nbsrc.study.results import against_paper, stored, usable
 from nbsrc.study.statistics import compile_seeds, drs_lead, mean_interval
@@ -222,15 +223,18 @@ else:
 #
 # $$200 \cdot \mathbb{E} \lvert g - 1.5 \rvert = 150.$$
 #
-# No such policy can average more than −150 over many goals. So a return well above that line proves
-# that the update adapts. Table 1 gives ProMP $\alpha = 0.01$ and a rate of $10^{-4}$, the low ends
-# of the paper's grid. We train each method at Table 1's rates and at one other setting from that
-# grid. At test time every run may use $\alpha = 0.01$ or $0.1$, and validation goals choose.
+# No such policy can average more than −150 over many goals. A few goals can lie closer or wider, so
+# we work out the same limit for the very goals of the test. A return well above it proves that the
+# update adapts.
+#
+# Table 1 gives ProMP $\alpha = 0.01$ and a rate of $10^{-4}$, the low ends of the paper's grid. We
+# train each method at Table 1's rates and at one other setting from that grid. At test time every
+# run may use $\alpha = 0.01$ or $0.1$, and validation goals choose.
 
 
 # %%
-def settings_at_their_best(rows: pd.DataFrame) -> pd.DataFrame:
-    """The test rows of each `setting`, at the alpha that did best on validation goals."""
+def with_settings(rows: pd.DataFrame) -> pd.DataFrame:
+    """The test rows, with their `setting` and whether validation goals `chose` their alpha."""
     table_1 = TABLE_1["HalfCheetahRandVel"]
     theirs = rows["lr"] == rows["method"].map(
         {"promp": table_1.promp_lr, "drs-ppo": table_1.drs_ppo_lr}
@@ -242,7 +246,16 @@ def settings_at_their_best(rows: pd.DataFrame) -> pd.DataFrame:
     )
     validated = rows.query("split == 'validation' and updates == 1")
     best = validated.pivot_table("mean", "setting", "test_alpha").idxmax(axis=1)
-    return rows[(rows["split"] == "test") & (rows["test_alpha"] == rows["setting"].map(best))]
+    return rows.assign(chose=rows["test_alpha"] == rows["setting"].map(best)).query(
+        "split == 'test'"
+    )
+
+
+def best_without_adapting(seed: int, tasks: int) -> float:
+    """The return of a cheetah that runs at the median of this seed's test goals, at no cost."""
+    learner = resolve("HalfCheetahRandVel", "promp", seed=seed).learner()
+    goals = pd.Series([goal for _, goal in learner.test_tasks("test", int(tasks), None)])
+    return -200 * (goals - goals.median()).abs().mean()
 
 
 def passing(once: pd.DataFrame, setting: str) -> str:
@@ -259,33 +272,48 @@ def passing(once: pd.DataFrame, setting: str) -> str:
 # %%
 alpha_finding = ""
 if crossover := stored("crossover", ["method", "lr", "alpha"], given.results):
-    rows = settings_at_their_best(crossover.rows)
+    tested = with_settings(crossover.rows)
+    rows = tested[tested["chose"]]
     once, end = rows.query("updates == 1"), rows.query("samples == samples.max()")
-    worth = end.pivot_table("mean", ["setting", "test_alpha"], "updates")[[0, 1]]
+    final = tested.query("samples == samples.max()")
+    worth = final.pivot_table("mean", ["setting", "test_alpha", "chose"], "updates")[[0, 1]]
     worth = worth.set_axis(["before", "after"], axis=1).eval("gain = after - before").reset_index()
-    figure, [ax] = panels([""], f"{worth.set_index('setting')['after'].idxmax()} ends highest")
+    highest = worth[worth["chose"]].set_index("setting")["after"].idxmax()
+    limit = end.groupby("seed")["tasks"].first()
+    limit = sum(best_without_adapting(*pair) for pair in limit.items()) / len(limit)
+    figure, [ax] = panels([""], f"On the cheetah, {highest} ends highest")
     figure.set_size_inches(8, 3.6)
-    ax.plot([0, once["samples"].max()], [-150, -150], color=GREY, label="the best without adapting")
+    ax.plot(
+        [0, once["samples"].max()], [limit, limit], color=GREY, label="the best without adapting"
+    )
     for (name, own), colour in zip(once.groupby("setting"), [RED, ORANGE, BLUE, SKY], strict=False):
         seed_curves(own, "samples", "mean", ax, color=colour, label=name)
     ax.set(xlabel="training steps", ylabel="return after one update")
     share, departures = against_paper(rows)
     show(
         name_curves(ax),
-        f"HalfCheetahRandVel, {end['tasks'].min():.0f} test goals a seed; the "
-        f"{end['seed'].nunique()} seeds are the faint lines. {share:.1%} of the paper's budget, "
+        f"HalfCheetahRandVel, {end['tasks'].min():.0f} test goals a seed, at the chosen alpha. "
+        f"Seeds: {end['seed'].nunique()}, as faint lines. {share:.1%} of the paper's budget, "
         f"with other {', '.join(departures)} than its own. {crossover.origin}",
     )
-    table(worth, "What one update is worth at the last checkpoint, at the chosen alpha.", 3)
+    table(
+        worth.assign(chose=worth["chose"].map({True: "chosen", False: ""})).rename(
+            columns={"test_alpha": "α at test time", "chose": ""}
+        ),
+        "What one update is worth at the last checkpoint.",
+        3,
+    )
     promps = worth[worth["setting"].str.startswith("ProMP")]
     notebook.say(
-        "Take the better DRS+PPO as the rival; brackets hold 95% intervals over paired seeds. "
-        + " ".join(passing(once, name) for name in promps["setting"])
+        "Take the better DRS+PPO as the rival. With several seeds, brackets hold paired 95% "
+        "intervals. " + " ".join(passing(once, name) for name in promps["setting"].unique())
     )
     gains = " and ".join(
-        f"{row.gain:.0f} ({row.setting.partition(', ')[2]})" for row in promps.itertuples()
+        f"{row.gain:.0f} ({row.setting.partition(', ')[2]})"
+        for row in promps.itertuples()
+        if row.test_alpha == rows.query("setting == @row.setting")["alpha"].iloc[0]
     )
-    alpha_finding = f" On the cheetah, ProMP's update is worth {gains}."
+    alpha_finding = f" On the cheetah, ProMP's update at its own α is worth {gains}."
 
 # %% [markdown]
 # ## Verdicts

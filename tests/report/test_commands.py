@@ -161,6 +161,7 @@ def test_text_stays_text_and_mathematics_becomes_mathml():
     assert "<mfrac>" in html
     assert 'href="B.html"' in html
     assert "(3)" in html
+    assert "<mo>&#x0223C;</mo>" in markdown(r"$g \sim U$")
     claim = dict.fromkeys(["id", "section", "statement", "expected", "measured", "verdict"], "<i>")
     assert "<i>" not in claims_table([claim])
 
