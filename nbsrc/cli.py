@@ -17,6 +17,8 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
+        except BrokenPipeError:  # As under `| head`; click ends quietly.
+            raise
         except (BadInput, OSError) as error:
             raise click.ClickException(str(error)) from None
 

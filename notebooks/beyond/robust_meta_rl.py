@@ -36,6 +36,7 @@ from nbsrc import notebook
 from nbsrc.runs.progress import Report
 from nbsrc.study.contest import TWIN
 from nbsrc.study.results import stored
+from nbsrc.study.statistics import mean_interval
 from nbsrc.views.curves import panels
 from nbsrc.views.experiment import by_run, experiment
 from nbsrc.views.sliders import chart
@@ -121,11 +122,14 @@ def show_frontier(scores: pd.DataFrame, text: str) -> None:
 
 
 def effects(scores: pd.DataFrame) -> str:
-    """What sampling does to the worst group, and what the weights add."""
-    worst = scores.groupby("method")["worst"].mean()
+    """What sampling does to the worst group, what the weights add, and what the mean pays."""
+    by_seed = scores.pivot_table("worst", "seed", "method")
+    worst, mean = by_seed.mean(), scores.groupby("method")["mean"].mean()
     return " ".join(
         f"For {method_name(m)} the worst return is {worst[m]:.3g}, with uniform sampling "
-        f"{worst[m + TWIN]:.3g}, and with the weights too **{worst['tr-' + m]:.3g}**."
+        f"{worst[m + TWIN]:.3g}, and with the weights too **{worst['tr-' + m]:.3g}**. The weights "
+        f"add {mean_interval((by_seed['tr-' + m] - by_seed[m + TWIN]).dropna())}, and the two "
+        f"changes take the mean from {mean[m]:.3g} to {mean['tr-' + m]:.3g}."
         for m in ("drs-ppo", "promp")
         if {m, m + TWIN, "tr-" + m} <= set(worst.index)
     )
@@ -207,6 +211,13 @@ if study := stored("robust_meta_rl", ["method", "sampling"], given.results):
         3,
     )
     cheetah = f"\n\n**On the cheetah.** {effects(scores)}"
+
+# %% [markdown]
+# A policy that cannot adapt has one speed for all goals. Its best worst case is halfway between the
+# slowest goal and the fastest, which serves nobody well. A policy that adapts can keep the common
+# goals and still learn the rare one. So robustness is far cheaper with MAML than without. Brackets
+# hold 95% intervals over paired seeds: where one holds 0, these seeds cannot tell the weights from
+# uniform sampling.
 
 # %%
 notebook.conclude(f"**On the point.** {effects(point)}{cheetah}")
