@@ -66,8 +66,9 @@ def confidence_maps(leads: dict[str, pd.DataFrame], finding: str) -> Figure:
         if min(grid.shape) > 1 and grid.min(axis=None) < 0.5 < grid.max(axis=None):
             ax.contour(grid.columns, grid.index, grid, [0.5], colors="black", linewidths=1)
         ax.set_title(ax.get_title("left"), fontsize=9)
-        ax.set(xticks=grid.columns[:: -(-len(grid.columns) // 4)], yticks=grid.index)
+        ax.set(xticks=grid.columns[:: -(-len(grid.columns) // 4)])
         ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes[0].set(yticks=pd.concat(leads)["updates"].unique())
     figure.supxlabel("training steps", fontsize=10)
     figure.supylabel("updates at test time", fontsize=10)
     figure.colorbar(mesh, ax=axes, label="P(DRS is better)")

@@ -160,7 +160,7 @@ def meta_world() -> Iterator[Result]:
 # ## Supervised MAML against `higher`
 #
 # Our sinusoid run is whole: a new process imports, trains and writes its checkpoints. `higher`
-# would take half an hour, so we time 300 of its iterations, scale them up, and spare it any
+# would take about an hour, so we time 300 of its iterations, scale them up, and spare it any
 # start-up. On Omniglot both sides take ten iterations on the same episodes, after a warm-up.
 
 

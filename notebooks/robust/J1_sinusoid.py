@@ -56,7 +56,7 @@ given = notebook.start(
     {
         "smoke": {"seeds": 1, "workers": 1, "slider_iterations": 4, "timed_steps": 2, "tasks": 8},
         "quick": {"slider_iterations": 600, "timed_steps": 20, "tasks": 50},
-        "study": {"seeds": 5, "workers": None, "slider_iterations": 5000},
+        "study": {"seeds": 5, "workers": None, "slider_iterations": 5000, "timed_steps": 500},
     },
     preset=preset,
     seed=seed,
@@ -424,6 +424,9 @@ timing = claims.Claim(
     str(ratio),
     None,
     "agrees" if ratio.high < 1.1 else "differs" if ratio.low > 1.1 else "undecided",
+    "The interval holds our margin. A longer timing: nbsrc run robust/J1_sinusoid --preset study"
+    if ratio.low <= 1.1 <= ratio.high
+    else "",
 )
 means = statistics.groupby("N").mean().swaplevel(axis=1)
 changes = " ".join(

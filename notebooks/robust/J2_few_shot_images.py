@@ -19,7 +19,7 @@
 # enough to see them start to learn, and too little to confirm or refute the paper's orderings.
 # **We have not run mini-ImageNet on its real images**, which we may not distribute.
 #
-# It takes about 90 seconds on two cores of an AMD EPYC. The paper's $C$ is `M` here, its $N$ is
+# It takes about 2 minutes on two cores of an AMD EPYC. The paper's $C$ is `M` here, its $N$ is
 # `ways`, its $K$ is `N`, its $J$ is `queries`, and its $\eta_p$ is `eta_p`.
 
 # %% tags=["parameters"]
