@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence, Set
 from enum import Enum
+from inspect import isroutine
 from typing import Any
 
 import numpy as np
@@ -25,12 +26,12 @@ def spelt_out(task: Any, within: tuple[int, ...] = ()) -> str:
 
     if isinstance(task, float) and task.is_integer():
         return str(int(task))
-    if isinstance(task, str | bytes) or callable(task):
+    if isinstance(task, str | bytes | type) or isroutine(task):
         return repr(str(task) if isinstance(task, np.str_) else task)
+    if isinstance(task, pd.DataFrame | pd.Series):
+        return part(list(task.items()))
     if hasattr(task, "tolist"):
         return part(task.tolist())
-    if isinstance(task, pd.DataFrame):
-        return part(dict(task.items()))
     if isinstance(task, Mapping | Set):
         items = task.items() if isinstance(task, Mapping) else task
         return f"{{{', '.join(sorted(map(part, items)))}}}"

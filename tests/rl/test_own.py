@@ -7,6 +7,7 @@ import pandas as pd
 import psutil
 import pytest
 from gymnasium import spaces
+from torch import nn
 
 import nbsrc
 
@@ -208,3 +209,8 @@ def test_the_users_own_floating_point_error_is_not_taken_for_divergence(train):
 
     with pytest.raises(FloatingPointError, match="mine"):
         train(line(call=fault), "promp")
+
+
+def test_networks_and_series_that_differ_only_inside_are_different_tasks():
+    tasks = [nn.Linear(1, 1), nn.Linear(1, 1), pd.Series({"mass": 1}), pd.Series({"length": 1})]
+    assert len(set(nbsrc.EnvFamily(any_task, tasks, test=[0]).tasks("train"))) == 4
