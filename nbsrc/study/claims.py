@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +17,8 @@ FALSE_ALARM = 1e-4
 STANDARD_ERRORS = 4
 
 
-class Check(NamedTuple):
+@dataclass(frozen=True)
+class Check:
     """One comparison, in words and as its outcome."""
 
     label: str
@@ -39,6 +40,7 @@ class Claim:
     budget_share: float | None
     verdict: Verdict
     note: str = ""
+    checks: tuple[Check, ...] = ()
 
 
 def _numbers(label: str, *values: ArrayLike) -> list[np.ndarray]:
@@ -86,7 +88,8 @@ def at_most(label: str, actual: ArrayLike, bound: ArrayLike, slack: ArrayLike = 
         i, ratio = np.argmin(limit - got), ""
     where = f" (the tightest of {got.size:,})" if got.size > 1 else ""
     passed = bool((got <= limit + spare).all())
-    return Check(label, f"≤ {limit[i]:.4g}", f"{got[i]:.4g}{ratio}{where}", passed)
+    allowed = f" (+ {spare[i]:.2g} for error)" if spare[i] > 1e-6 * abs(limit[i]) else ""
+    return Check(label, f"≤ {limit[i]:.4g}{allowed}", f"{got[i]:.4g}{ratio}{where}", passed)
 
 
 def between(label: str, value: float, low: float = -np.inf, high: float = np.inf) -> Check:
@@ -135,6 +138,7 @@ def claim(id: str, statement: str, *checks: Check, section: str = "", note: str 
         budget_share=None,
         verdict="agrees" if all(c.passed for c in checks) else "differs",
         note=note,
+        checks=checks,
     )
 
 

@@ -272,6 +272,9 @@ searched = np.array(list(map(gap_by_search, some_w, some_p)))
 exact = duality_gap(quad, some_w, some_p).numpy()
 notebook.say(f"On three pairs the two differ by at most {abs(searched - exact).max():.0e}.")
 
+# %% [markdown]
+# ## Verdicts
+
 # %%
 both, sure = pd.concat([noise, travel]), claims.STANDARD_ERRORS
 notebook.conclude(
@@ -285,7 +288,7 @@ notebook.conclude(
         claims.at_most("gap", both["gap"], both["(36)"], sure * both["error"]),
         claims.at_most("(35) at other steps", own["gap"], own["(35)"], sure * own["error"]),
         claims.equal("(35) at these steps is (36)", both["(35)"], both["(36)"], 1e-10),
-        claims.between("slope in T, two tasks", rate.value, high=-0.5 + sure * rate.error),
+        claims.at_most("slope in T, two tasks", rate.value, -0.5, sure * rate.error),
         claims.equal("gap by hand and by search", [hand_gap, *exact], [0.75, *searched], 1e-6),
     ),
 )

@@ -292,6 +292,9 @@ notebook.say(
     f"{returned.mean():.3f}, and the mean over all steps is {averaged.mean():.3f}."
 )
 
+# %% [markdown]
+# ## Verdicts
+
 # %%
 variance = bounds.G_w(fixed) ** 2 / 2
 along = [
@@ -329,10 +332,10 @@ notebook.conclude(
         "CMS-G-thm2",
         "With η_w ∝ T^(−2/5) and η_p ∝ T^(−4/5), the squared gradient is O(T^(−2/5)) and the "
         "weight gap is O(T^(−1/5)).",
-        claims.between(
-            "gradient's slope", rate["gradient"].value, high=-0.4 + sure * rate["gradient"].error
+        claims.at_most(
+            "gradient's slope", rate["gradient"].value, -0.4, sure * rate["gradient"].error
         ),
-        claims.between("gap's slope", rate["gap"].value, high=-0.2 + sure * rate["gap"].error),
+        claims.at_most("gap's slope", rate["gap"].value, -0.2, sure * rate["gap"].error),
         claims.between(
             "by hand, gradient", claims.log_slope(horizons, exact["gradient"]), high=-0.4
         ),

@@ -1,9 +1,13 @@
+from dataclasses import asdict
+
 import numpy as np
 import pandas as pd
 import pytest
+from markupsafe import Markup
 from scipy import stats
 
 from nbsrc import BadInput, prob_better
+from nbsrc.report.html import claims_table
 from nbsrc.study import claims
 from nbsrc.study.statistics import compile_seeds, drs_lead, mean_interval
 
@@ -51,6 +55,19 @@ def test_each_check_can_pass_and_fail(check, passing, failing):
     good, bad = check("x", *passing), check("x", *failing)
     assert claims.claim("GS-C3-x", "", good).verdict == "agrees"
     assert claims.claim("GS-C3-x", "", good, bad).verdict == "differs"
+
+
+def test_a_pass_that_needs_its_allowance_shows_it():
+    check = claims.at_most("x", 1.1, 1, slack=0.2)
+    assert (check.passed, check.expected) == (True, "≤ 1 (+ 0.2 for error)")
+    assert claims.at_most("x", 1, 1, slack=1e-12).expected == "≤ 1"
+
+
+def test_the_table_pairs_each_checks_numbers_and_marks_the_one_that_fails():
+    checks = claims.between("a; b", 2, high=3), claims.between("c", 5, high=4)
+    html = claims_table([asdict(claims.claim("GS-B1-x", "So.", *checks))])
+    rows = [Markup(row).striptags() for row in html.split("<tr>")[2:]]
+    assert rows == ["GS-B1-x §B.1So. a; b: ≤ 3 2 differs", "c: ≤ 4 5 (fails)"]
 
 
 def test_nan_is_a_bug_and_not_a_counterexample():
