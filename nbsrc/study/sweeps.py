@@ -135,7 +135,8 @@ def sweep(
         directory.mkdir(parents=True, exist_ok=True)
     large = any(grid.get("preset") not in (None, "smoke", "quick") for grid in grids)
     if large and progress is True and (cost := 3600 * estimate(plan)["core_hours"].sum()) > LONG:
-        print(f"The whole sweep takes about {duration(cost)} of one core.", file=sys.stderr)
+        wait = "A progress bar appears when the first run ends."
+        print(f"The whole sweep takes about {duration(cost)} of one core. {wait}", file=sys.stderr)
     with pools.dask(scheduler, folder, list(plan)) if scheduler else pools.local(workers) as pool:
         results = _work(plan, folder, device, pool, progress)
     results.to_csv(path, index=False, lineterminator="\n")

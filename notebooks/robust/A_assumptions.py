@@ -33,6 +33,7 @@ import altair as alt
 import matplotlib.pyplot as plt
 import pandas as pd
 import torch
+from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from nbsrc import notebook
@@ -124,12 +125,14 @@ family = {
     "Wave": problems.wave(given.alpha, given.seed),
     "Bump": problems.bump(given.alpha, given.seed),
 }
-fig, axes = plt.subplots(1, 3, figsize=(8, 2.8))
+fig, axes = plt.subplots(1, 3, figsize=(8, 3.2))
 for ax, name, reach, title in [(axes[0], "Quad", 1, "one valley"), (axes[1], "Wave", 7, "many")]:
     side = torch.linspace(-reach, reach, 120, dtype=torch.float64)
     worst = family[name].tasks(torch.cartesian_prod(side, side))[0].amax(-1).view(120, 120)
     filled = ax.contourf(side, side, worst.T, 12, cmap="viridis")
-    fig.colorbar(filled, ax=ax, shrink=0.7, format="%.1f")
+    fig.colorbar(filled, ax=ax, location="bottom", shrink=0.8, format="%.1f").locator = MaxNLocator(
+        4
+    )
     ax.set(title=f"{name}: {title}", xlabel="$w_1$", ylabel="$w_2$", aspect="equal")
 axes[0].add_patch(plt.Circle((0, 0), 1, fill=False, color="white"))
 line = torch.linspace(-6, 6, 200, dtype=torch.float64)[:, None]
@@ -198,7 +201,7 @@ for ends, colour, text in [(W, BLUE, "$W$"), (image, RED, "$W$, adapted")]:
     ax.axvspan(*ends.ravel().tolist(), color=colour, alpha=0.15)
     ax.text(ends.mean().item(), 6.2, text, ha="center", color=colour)
 ax.set(title="The test loss is used far from where it is bounded", xlabel="$u$", ylabel="slope")
-show(name_curves(ax), "One inner step carries the blue interval to the red one.")
+show(name_curves(ax), "One inner step carries the left interval to the right one.")
 table(
     pd.DataFrame(
         {
@@ -248,6 +251,9 @@ explore(
     start={"alpha": given.alpha},
     alpha=[0.0, 0.1, 0.25, 0.5, 0.75, 0.9, 1.0],
 )
+
+# %% [markdown]
+# ## Verdicts
 
 # %%
 slack = (stated / found).loc[["B", "L"]].to_numpy()

@@ -246,6 +246,8 @@ show(name_curves(ax), "One task with one episode, at $w = 0$.")
 # The failure needs an inner step so long that it makes the train loss worse, which nobody would
 # choose. Lemma 2 assumes $\alpha S < 1$ anyway. Elsewhere, add the condition or use the corrected
 # factor: only the constant $G_w$ changes, and no rate does.
+#
+# ## Verdicts
 
 # %%
 here, last = sizes.index(given.M), steep.iloc[-1]

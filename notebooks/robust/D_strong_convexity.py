@@ -228,6 +228,9 @@ notebook.say(
     f"At {len(w)} points of Bump they differ by {(formula - automatic).abs().max():.0e} at most."
 )
 
+# %% [markdown]
+# ## Verdicts
+
 # %%
 here = {name: frame.loc[given.alpha] for name, frame in sweep.items()}
 notebook.conclude(

@@ -202,6 +202,8 @@ table(ripples, "Curvature at $w = 0$ as the test loss ripples faster.")
 # of loss on different data, so whoever believes that one is smooth believes it of the other.
 # Proposition 2 has a similar slip: it cites Assumption 1 alone, but uses $\tilde S$ and so needs
 # Assumption 2 as well.
+#
+# ## Verdicts
 
 # %%
 fastest = ripples.iloc[-1]

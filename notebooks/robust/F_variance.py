@@ -142,10 +142,10 @@ def leaning(alpha: float, M: int) -> pd.DataFrame:
     ).melt(["tasks", "first"], var_name="source")
 
 
-areas = chart(width=290).mark_area(clip=True)
+areas = chart(width=290).mark_area()
 areas = areas.encode(
     x=alt.X("first:Q", title="weight of the first task (MAML's is 1/3)"),
-    y=alt.Y("value:Q", title="variance of ĝ_w", scale=alt.Scale(domain=[0, 0.6])),
+    y=alt.Y("value:Q", title="variance of ĝ_w"),
     color="source:N",
 )
 alike = areas.transform_filter("datum.tasks == 'copies'").properties(
@@ -156,9 +156,10 @@ opposed = areas.transform_filter("datum.tasks == 'Wave'").properties(
 )
 explore(
     leaning,
-    alike | opposed,
+    (alike | opposed).resolve_scale(y="shared"),
     "The two parts, stacked, at one $w$: for three copies of one of Wave's tasks, and for Wave "
-    "itself. The other two tasks share the remaining weight. Doubling `M` halves both parts.",
+    "itself. The other two tasks share the remaining weight. Doubling `M` halves both: watch "
+    "the axis. The part within tasks is the thin strip at the bottom.",
     start={"alpha": given.alpha, "M": given.M},
     alpha=[0.0, 0.25, 0.5, 1.0],
     M=[1, 2, 4, 8, 16],
@@ -203,6 +204,8 @@ table(forms, "The variance three ways.")
 # The line before it in the proof is right, and so is the line after it, with $\sigma_i^2$ as we
 # define it above. The slip may be the authors' or may belong to our copy, which was read from the
 # PDF by machine. The later theorems use only that the variance falls as $1/M$.
+#
+# ## Verdicts
 
 # %%
 here, still = split.set_index("M").loc[given.M], forms.iloc[0]

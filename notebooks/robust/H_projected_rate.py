@@ -302,6 +302,9 @@ notebook.say(
     f"definition, and the proof stands once it is mended."
 )
 
+# %% [markdown]
+# ## Verdicts
+
 # %%
 weighted = pd.concat([general, grown])
 notebook.conclude(

@@ -296,6 +296,8 @@ notebook.say(
 # %% [markdown]
 # Squared error and cross-entropy are nonnegative, so for the losses that the paper trains with, the
 # printed constant is right. We had only the supplement; the main text may say so.
+#
+# ## Verdicts
 
 # %%
 ratio = here["bound"] / here["quantile"]

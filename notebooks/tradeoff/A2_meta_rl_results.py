@@ -96,7 +96,7 @@ curves = (
     chart(title="MAML wins the toy when its update is large and well informed", width=560)
     .mark_line()
     .encode(
-        alt.X("samples:Q", title="training steps").axis(format="~s"),
+        alt.X("samples:Q", title="training steps").scale(type="log", nice=False).axis(format="~s"),
         alt.Y("after:Q", title="return").scale(zero=False),
         by_run(),
         alt.StrokeDash("method:N", title=None, sort=["ProMP"]),
@@ -105,7 +105,8 @@ curves = (
 experiment(
     race,
     curves,
-    "Smoothed return on each training batch, one seed: ProMP after its update, DRS+PPO with none.",
+    "Smoothed return on each training batch, one seed: ProMP after its update, DRS+PPO with none. "
+    "The number of iterations is fixed, so a larger batch makes a longer run.",
     live={"alpha": [0.01, 0.03, 0.1, 0.3, 1.0], "M": [1, 3, 10, 30], "N": [1, 2, 5, 10, 20]},
     stored={"alpha": [0.01, 0.3], "M": [3, 10], "N": [2, 10]},
     start={"alpha": 0.3, "M": 10, "N": 10},

@@ -549,6 +549,8 @@ explore(
 # The supplement holds the proofs but not the theorems' statements, so we read the assumptions off
 # the proofs. Theorem 2 also needs the Hessian's noise to be small beside $1/\alpha$. One sampled
 # Hessian is enough here.
+#
+# ## Verdicts
 
 # %%
 held = sum(c.verdict == "agrees" for c in (moment, theorem_1, smooth, biased, theorem_2))

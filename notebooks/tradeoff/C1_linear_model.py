@@ -258,6 +258,9 @@ table(
     f"Give both tasks the same Q, and at alpha = 0.5 the aims are {apart_if_alike:.1g} apart.",
 )
 
+# %% [markdown]
+# ## Verdicts
+
 # %%
 by_hand = [aim(pair, step)[0] for step in (0, 1 / 4, 1 / 3, 1)]
 library = [tasks.maml_optimum(step) for tasks, step in cases]

@@ -526,6 +526,8 @@ show(name_curves(ax), f"Medians over {given.trials:,} data sets, and bands that 
 #   $z\omega/3n$ in place of $2z\omega/3n$, which wins the 2 back.
 # - **Notation (G7).** $U(DD^\top)^+DD^\top U^\top$ projects onto the span of the data and need not
 #   be diagonal; the proof needs only that it is a projection. “Proposition 1” means Lemma 1.
+#
+# ## Verdicts
 
 
 # %%

@@ -410,6 +410,8 @@ show(
 #
 # The supplement gives no numbers for these maps, so they carry no verdict. The two claims below
 # are C.4's own.
+#
+# ## Verdicts
 
 # %%
 outcome = {"agrees": "passes", "differs": "fails"}
