@@ -176,7 +176,7 @@ def empirical(
 def full_experiment(name: str) -> str:
     """The commands that run one of the papers' experiments whole, and report on it."""
     sweep = f"nbsrc sweep sweeps/paper/{name}.yaml --table mine/{name}.csv"
-    return f"{sweep}, then nbsrc report --results mine"
+    return f"`{sweep}`, then `nbsrc report --results mine`"
 
 
 def not_run(id: str, statement: str, expected: str, needs: str) -> Claim:
