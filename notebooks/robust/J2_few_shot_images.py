@@ -15,8 +15,9 @@
 # TR-MAML does. But their TR-MAML also meets all alphabets equally often. So we add a third learner
 # that only does that, to tell the sampling from the weights.
 #
-# The default preset trains all three on the real images for a sliver of the paper's budget. That is
-# enough to see them start to learn, and too little to confirm or refute the paper's orderings.
+# The default preset trains all three on the real images, just enough to see them start to learn.
+# A stored study trains them for longer, and shows how the race starts. Both are too short to
+# confirm or refute the paper's orderings.
 # **We have not run mini-ImageNet on its real images**, which we may not distribute.
 #
 # It takes about 2 minutes on two cores of an AMD EPYC. The paper's $C$ is `M` here, its $N$ is
@@ -85,6 +86,8 @@ NAMES = ("preset", "ways", "N", "M", "queries", "alpha", "eta_p", "weight_rule",
 chosen = {name: getattr(given, name) for name in NAMES} | given.size
 recipe = resolve("omniglot", "tr-maml", seed=given.seed, **chosen)
 have_data = omniglot.is_present()
+BY = ["method", "sampling", "ways", "N"]
+studies = {name: stored(name, BY, given.results) for name in ("images", "mini_imagenet")}
 FETCH = 'python -c "from nbsrc.data import omniglot; omniglot.load()"'
 if not have_data:
     notebook.say(
@@ -122,6 +125,7 @@ if have_data:
         f"drawn here, support and query share **{shared}** images."
     )
 
+
 # %% [markdown]
 # ## Why some alphabets are rare
 #
@@ -133,18 +137,23 @@ if have_data:
 # For two ways, an alphabet of four characters offers six pairs and one of three offers three: a
 # third more characters, twice the episodes. With ten ways the effect should be enormous.
 
+
 # %%
-if have_data:
-    q = pd.Series(problem.frequencies(), alphabets)
-    most, least = (len(problem.splits["train"][name]) for name in (q.idxmax(), q.idxmin()))
+def show_shares(q: pd.Series, ways: int) -> None:
     figure, ax = plt.subplots(figsize=(7, 3.8))
     images.shares(q, ax).set(title=f"{q.idxmax()} alone takes {q.max():.0%} of MAML's episodes")
     show(
         figure,
-        f"The training alphabets at {s.ways} ways, on a logarithmic scale. The largest has {most} "
-        f"characters and the smallest {least}, so MAML meets one "
-        f"{math.comb(most, s.ways) / math.comb(least, s.ways):,.0f} times as often as the other.",
+        f"The training alphabets at {ways} ways, on a logarithmic scale. MAML meets the largest "
+        f"{q.max() / q.min():,.0f} times as often as the smallest.",
     )
+
+
+if have_data:
+    show_shares(pd.Series(problem.frequencies(), alphabets), s.ways)
+elif (kept := studies["images"]) and len(kept.rows):  # Its table holds the frequencies too.
+    rows = kept.rows.query("split == 'train' and ways == ways.max()")
+    show_shares(rows.groupby("task")["frequency"].first(), rows["ways"].iloc[0])
 
 # %% [markdown]
 # | Learner | Draws alphabets | Minimises |
@@ -240,6 +249,26 @@ def show_statistics(rows: pd.DataFrame) -> None:
     )
 
 
+def credit(rows: pd.DataFrame, statistic: str) -> str:
+    """What equal sampling adds to MAML's score, and what the weights add to that, seed by seed."""
+    scores = per_seed(rows)[statistic].unstack("variant").dropna()
+    if scores.empty or scores.shape[1] < 3:
+        return ""
+    sampling = mean_interval(scores["Uniform MAML"] - scores["MAML"])
+    weights = mean_interval(scores["TR-MAML"] - scores["Uniform MAML"])
+    return f"Equal sampling adds {sampling} points, and the weights add {weights} to that."
+
+
+def show_rate(rows: pd.DataFrame) -> None:
+    for run in rows.query("variant == 'TR-MAML'").drop_duplicates("eta_p").itertuples():
+        theirs = resolve("omniglot", "tr-maml", "paper", ways=run.ways).settings.eta_p
+        if run.eta_p != theirs:
+            notebook.say(
+                f"`eta_p` is {run.eta_p:g}, against the paper's {theirs:g} in the same units. "
+                "Short presets raise it, so that the weights can travel."
+            )
+
+
 def show_training(rows: pd.DataFrame) -> None:
     curve = adapted(rows, "curve")
     first, last = curve.groupby("checkpoint")["mean"].mean().iloc[[0, -1]]
@@ -282,7 +311,7 @@ def show_alphabets(rows: pd.DataFrame) -> None:
 # For each seed, the three learners start from the same network and are scored on the same episodes.
 
 # %%
-BY, live = ["method", "sampling", "ways", "N"], None
+live = None
 if have_data:
     grid = chosen | {"problem": "omniglot", "seed": range(given.seed, given.seed + given.seeds)}
     grid["evaluate"] = [
@@ -296,11 +325,8 @@ if have_data:
     if finished.rows.empty:
         raise RuntimeError(f"No run finished. {finished.origin} {swept['error'].dropna().iloc[0]}")
     live = named(finished.rows)
-    paper_rate = resolve("omniglot", "tr-maml", "paper", ways=s.ways).settings.eta_p
-    notebook.say(
-        f"{describe(live)} {finished.origin} `eta_p` is {s.eta_p:g}, against the paper's "
-        f"{paper_rate:g} in the same units: short presets raise it, so that the weights can travel."
-    )
+    notebook.say(f"{describe(live)} {finished.origin}")
+    show_rate(live)
     show_training(live)
     show_statistics(live)
     answers = s.episodes * s.ways * s.test_queries
@@ -360,7 +386,7 @@ else:
 # %%
 def show_stored(name: str) -> pd.DataFrame | None:
     """Show a stored sweep's statistics and return its rows, if there is one."""
-    study = stored(name, by=BY, folder=given.results)
+    study = studies[name]
     if study is None or study.rows.empty:
         notebook.say(
             f"{study.origin if study else 'No study is stored.'} To make one and see it here: "
@@ -376,9 +402,24 @@ study = show_stored("images")
 if study is not None:
     shapes = dict(list(study.groupby(["ways", "N"])))
     shape = (given.ways, given.N) if (given.ways, given.N) in shapes else next(iter(shapes))
-    notebook.say(f"The figures are of the {shape[0]}-way, {shape[1]}-shot runs.")
+    if len(shapes) > 1:
+        notebook.say(f"What follows is of the {shape[0]}-way, {shape[1]}-shot runs.")
+    show_rate(shapes[shape])
     show_training(shapes[shape])
     show_alphabets(shapes[shape])
+
+# %% [markdown]
+# ### The sampling or the weights?
+#
+# TR-MAML changes two things at once, and Uniform MAML only the first. So the gap from MAML to
+# Uniform MAML belongs to the sampling, and the rest to the weights. Brackets hold 95% intervals of
+# the differences within each seed.
+
+# %%
+if study is not None:
+    for statistic in ("Train worst", "Train weighted", "Test worst", "Test mean"):
+        if words := credit(shapes[shape], statistic):
+            notebook.say(f"**{statistic}.** {words}")
 
 # %% [markdown]
 # ## mini-ImageNet
@@ -493,8 +534,8 @@ if available:
     finding = (
         f"After **{percent(budget(rows)[0])} of the paper's training**, {rows['ways'].iloc[0]}-way "
         f"{rows['N'].iloc[0]}-shot accuracy on unseen alphabets is: {test}. On the worst training "
-        f"alphabet it is: {worst}. The runs settle **{settled or 'none'}** of the "
-        f"{len(verdicts) - 1} orderings that we take from Table 4."
+        f"alphabet it is: {worst}. {credit(rows, 'Train worst')} The runs settle "
+        f"**{settled or 'none'}** of the {len(verdicts) - 1} orderings that we take from Table 4."
     )
 else:
     finding = "**Nothing was run:** Omniglot is not on this machine, and no study is stored."

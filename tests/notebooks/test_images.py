@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +73,20 @@ def planted(name):
                     where = {"evaluation": evaluation, "split": split}
                     rows.append(labels | own | where | {"mean": rng.normal(score, 0.002)})
     return pd.DataFrame(rows)
+
+
+def test_the_stored_study_parts_the_sampling_from_the_weights(
+    verdicts, said, monkeypatch, tmp_path
+):
+    rows = planted("images")
+    twin = (rows["method"] == "maml") & (rows["sampling"] == "uniform")
+    rows.loc[twin & (rows["task"] == "rare"), "mean"] += 0.2  # Between 0.5 and TR-MAML's 0.8.
+    rows.to_csv(tmp_path / "images.csv", index=False)
+    monkeypatch.setenv("NBSRC_DATA", str(tmp_path))
+    verdicts(NAME, ("results = None", 'results = "."'))
+    [words] = [text for text in said if text.startswith("**Train worst.**")]
+    shares = [float(points) for points in re.findall(r"adds? ([-+\d.]+)", words)]
+    assert shares == pytest.approx([20, 10], abs=1)
 
 
 def test_full_runs_agree_or_differ_as_their_numbers_say(verdicts, monkeypatch, tmp_path):
