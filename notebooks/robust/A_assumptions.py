@@ -130,9 +130,7 @@ for ax, name, reach, title in [(axes[0], "Quad", 1, "one valley"), (axes[1], "Wa
     side = torch.linspace(-reach, reach, 120, dtype=torch.float64)
     worst = family[name].tasks(torch.cartesian_prod(side, side))[0].amax(-1).view(120, 120)
     filled = ax.contourf(side, side, worst.T, 12, cmap="viridis")
-    fig.colorbar(filled, ax=ax, location="bottom", shrink=0.8, format="%.1f").locator = MaxNLocator(
-        4
-    )
+    fig.colorbar(filled, ax=ax, location="bottom", shrink=0.8, format="%.1f", ticks=MaxNLocator(4))
     ax.set(title=f"{name}: {title}", xlabel="$w_1$", ylabel="$w_2$", aspect="equal")
 axes[0].add_patch(plt.Circle((0, 0), 1, fill=False, color="white"))
 line = torch.linspace(-6, 6, 200, dtype=torch.float64)[:, None]

@@ -424,7 +424,7 @@ timing = claims.Claim(
     str(ratio),
     None,
     "agrees" if ratio.high < 1.1 else "differs" if ratio.low > 1.1 else "undecided",
-    "The interval holds our margin. A longer timing: nbsrc run robust/J1_sinusoid --preset study"
+    "The interval holds our margin. A longer timing: `nbsrc run robust/J1_sinusoid --preset study`"
     if ratio.low <= 1.1 <= ratio.high
     else "",
 )
