@@ -266,7 +266,11 @@ def passing(once: pd.DataFrame, setting: str) -> str:
     rival = end.filter(like="DRS").mean().idxmax()
     lead = (curves[setting] - curves[rival]).groupby("samples").mean()
     since = lead.index[lead.gt(0)[::-1].cummin()[::-1]]
-    when = f"stays above it from {since[0]:,.0f} steps on" if len(since) else "ends below it"
+    when = (
+        f"stays above it on average from {since[0]:,.0f} steps on"
+        if len(since)
+        else "ends below it"
+    )
     return f"{setting} {when}, with a final lead of {mean_interval(end[setting] - end[rival])}."
 
 
@@ -282,7 +286,7 @@ if crossover := stored("crossover", ["method", "lr", "alpha"], given.results):
     highest = worth[worth["chose"]].set_index("setting")["after"].idxmax()
     limit = end.groupby("seed")["tasks"].first()
     limit = sum(best_without_adapting(*pair) for pair in limit.items()) / len(limit)
-    figure, [ax] = panels([""], f"On the cheetah, {highest} ends highest")
+    figure, [ax] = panels([""], f"{highest} ends highest on the cheetah")
     figure.set_size_inches(8, 3.6)
     ax.plot(
         [0, once["samples"].max()], [limit, limit], color=GREY, label="the best without adapting"
