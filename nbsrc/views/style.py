@@ -3,11 +3,13 @@
 from typing import Any
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pandas as pd
 import seaborn as sns
 from IPython.display import display
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from scipy.optimize import isotonic_regression
 
 from nbsrc.report.html import CAPTION
 
@@ -73,12 +75,14 @@ def name_curves(ax: Axes) -> Axes:
     ax.autoscale_view()
     to_axes = ax.transData + ax.transAxes.inverted()
     curves = [curve for curve in ax.lines if not str(curve.get_label()).startswith("_")]
-    heights = [to_axes.transform(curve.get_xydata())[-1, 1] for curve in curves]
-    below = -1.0
-    for height, curve in sorted(zip(heights, curves, strict=True), key=lambda pair: pair[0]):
-        below = max(min(max(height, 0.03), 0.97), below + 0.08)  # Names never overlap.
-        name, colour = str(curve.get_label()), curve.get_color()
-        ax.text(1.01, below, name, color=colour, va="center", transform=ax.transAxes)
+    ends = np.nan_to_num([to_axes.transform(curve.get_xydata())[-1, 1] for curve in curves])
+    order, gaps = np.argsort(ends, kind="stable"), 0.08 * np.arange(len(curves))
+    # The heights nearest to the curves' ends that are a line apart, and inside the axes.
+    nearest = isotonic_regression(ends[order].clip(0, 1) - gaps).x
+    heights = nearest.clip(0.03, 0.97 - gaps.max(initial=0)) + gaps
+    for index, height in zip(order, heights, strict=True):
+        name, colour = str(curves[index].get_label()), curves[index].get_color()
+        ax.text(1.01, height, name, color=colour, va="center", transform=ax.transAxes)
     return ax
 
 
