@@ -105,8 +105,8 @@ def compare(
         for label, s in keys
     ]
     results, workers = {}, min(worker_count(workers), len(entries))
-    with pools.local(workers) as pool, reporter(progress, "Comparing") as report:
-        for index, result in pool(dict(enumerate(entries))):
+    with pools.local(workers) as pool, reporter(progress, "Comparing", at_once=workers) as report:
+        for index, result in pool.run(dict(enumerate(entries))):
             if isinstance(result, Exception) and not isinstance(result, Diverged):
                 if workers > 1 and not isinstance(result, BrokenProcessPool):
                     entries[index]()  # Meets the same fault here, with the user's code in view.

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from math import ceil
 
 from tqdm.auto import tqdm
 
@@ -21,8 +22,13 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def reporter(progress: bool | Report, title: str, start: int = 0) -> Iterator[Report]:
-    """A bar if `progress` is true, silence if it is false, or else the caller's own function."""
+def reporter(
+    progress: bool | Report, title: str, start: int = 0, at_once: int = 1
+) -> Iterator[Report]:
+    """A bar if `progress` is true, silence if it is false, or else the caller's own function.
+
+    `start` units were done before, and `at_once` of them run side by side.
+    """
     if callable(progress) or not progress:
         yield progress or (lambda done, total: None)
         return
@@ -34,7 +40,8 @@ def reporter(progress: bool | Report, title: str, start: int = 0) -> Iterator[Re
             bar.total = total
             bar.update(done - bar.n)
             if not estimated and (elapsed := time.monotonic() - began) > 3:
-                estimated, left = True, elapsed / (done - start) * (total - done)
+                ended, rounds = (ceil((units - start) / at_once) for units in (done, total))
+                estimated, left = True, elapsed / ended * (rounds - ended)
                 if left > LONG:
                     tqdm.write(f"{title} will take about {duration(left)}.", sys.stderr)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, as_completed
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from loky import BrokenProcessPool
 
@@ -18,7 +18,12 @@ Job = Callable[[], Any]
 Results = Iterator[tuple[int, Any]]
 """Each job's index with what it returned or raised, as the jobs end."""
 
-Pool = Callable[[dict[int, Job]], Results]
+
+class Pool(NamedTuple):
+    """A way to run numbered jobs, and how many it runs at once."""
+
+    run: Callable[[dict[int, Job]], Results]
+    width: int
 
 
 def _attempt(job: Job) -> Any:
@@ -37,7 +42,7 @@ def _on(executor: Executor, jobs: dict[int, Job]) -> Results:
 def local(workers: int) -> Iterator[Pool]:
     """This process alone, or a loky pool that outlives the death of a worker."""
     if workers == 1:
-        yield lambda jobs: ((index, _attempt(job)) for index, job in jobs.items())
+        yield Pool(lambda jobs: ((index, _attempt(job)) for index, job in jobs.items()), 1)
         return
     with ExitStack() as stack:
         executor = stack.enter_context(processes(workers))
@@ -63,7 +68,7 @@ def local(workers: int) -> Iterator[Pool]:
                             yield from _on(alone, {index: left.pop(index)})
                     executor = stack.enter_context(processes(workers))
 
-        yield run
+        yield Pool(run, workers)
 
 
 def _view(marker: Path, recipes: list[Recipe]) -> dict[str, Any]:
@@ -109,6 +114,6 @@ def dask(address: str, out: Path, recipes: list[Recipe]) -> Iterator[Pool]:
                     )
         with client.get_executor(pure=False) as executor:
             try:
-                yield lambda jobs: _on(executor, jobs)
+                yield Pool(lambda jobs: _on(executor, jobs), sum(client.nthreads().values()))
             finally:
                 executor.shutdown(wait=False)  # Cancels what an interrupt left.

@@ -49,8 +49,8 @@ def _work(
 ) -> pd.DataFrame:
     def run_all(title: str, jobs: list[pools.Job]) -> list[Any]:
         results = {}
-        with reporter(progress, title) as report:
-            for index, result in pool(dict(enumerate(jobs))):
+        with reporter(progress, title, at_once=pool.width) as report:
+            for index, result in pool.run(dict(enumerate(jobs))):
                 results[index] = result
                 report(len(results), len(jobs))
         return [results[index] for index in range(len(jobs))]

@@ -244,9 +244,10 @@ def test_no_graph_or_tensor_outlives_its_iteration(problem, method):
     assert not any(value.requires_grad for value in learner.state["parameters"].values())
 
 
-def test_long_work_prints_its_estimate(monkeypatch, capsys):
+@pytest.mark.parametrize(("at_once", "minutes"), [(1, 40), (2, 20)])
+def test_long_work_prints_its_estimate(monkeypatch, capsys, at_once, minutes):
     clock = iter([0, 4])
     monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
-    with progress.reporter(True, "The run") as report:
-        report(1, 301)
-    assert "The run will take about 20 min." in capsys.readouterr().err
+    with progress.reporter(True, "The run", at_once=at_once) as report:
+        report(1, 602)
+    assert f"The run will take about {minutes} min." in capsys.readouterr().err

@@ -100,8 +100,8 @@ def test_two_workers_give_the_serial_table_though_a_worker_and_then_the_driver_a
 def test_a_job_that_always_kills_its_worker_spares_the_rest():
     jobs = {0: partial(abs, -1), 1: partial(os._exit, 1), 2: partial(abs, -2), 3: partial(int, "x")}
     with pools.local(2) as pool:
-        results = dict(pool(jobs))
-        assert dict(pool({0: partial(abs, -3)})) == {0: 3}
+        results = dict(pool.run(jobs))
+        assert dict(pool.run({0: partial(abs, -3)})) == {0: 3}
     assert [results[0], results[2], type(results[3])] == [1, 2, ValueError]
     assert isinstance(results[1], loky.BrokenProcessPool)
 
