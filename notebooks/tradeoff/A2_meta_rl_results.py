@@ -204,6 +204,10 @@ show_maps(live.rows)
 # is good. That is the paper's *optimisation* cost, and a short run sees mostly that.
 #
 # ## Figures 4 and 5 from the stored study
+#
+# As in the authors' code, each method has its own rate at test time: $\alpha$ for MAML, the
+# training rate for DRS+PPO, and zero for DRS+TRPO. So the updates can part a pair even at step 0,
+# where both hold the same untrained policy.
 
 # %%
 if study := stored("meta_rl", ["problem", "method"], given.results):
