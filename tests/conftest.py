@@ -9,6 +9,9 @@ import pytest
 from filelock import FileLock
 from hypothesis import settings
 
+from nbsrc.report.catalog import catalog
+from tests.exercises import copy_with_solutions
+
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -29,13 +32,20 @@ def command():
 
 @pytest.fixture(scope="session")
 def smoke_report(tmp_path_factory, command):
-    """The folder of the whole report at the smoke preset, built once for all test processes."""
+    """The folder of the whole report at the smoke preset, built once for all test processes.
+
+    Each notebook ends in the solutions to its exercises, so that the same run tests them.
+    """
     base = tmp_path_factory.getbasetemp()
     out = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "rapport d'été"
     with FileLock(f"{out}.lock"):
         if not out.exists():
+            copies = base / "notebooks with solutions"
+            for entry in catalog(NOTEBOOKS):
+                copy_with_solutions(entry.path, copies / f"{entry.name}.ipynb")
             env = os.environ | {"XDG_CACHE_HOME": str(base / "cache")}
-            command("nbsrc", "report", "--preset", "smoke", "--out", out, env=env)
+            options = ["--preset", "smoke", "--notebooks", copies, "--out", out]
+            command("nbsrc", "report", *options, env=env)
     return out
 
 
