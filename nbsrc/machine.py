@@ -23,7 +23,8 @@ def hardware() -> str:
     """The processor, in words."""
     import torch  # Here, so that the processes that only drive a notebook go without it.
 
-    name = torch.cpu.get_capabilities().get("cpu_name") or platform.processor()
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # New in torch 2.11.
+    name = capabilities.get("cpu_name") or platform.processor() or "An unnamed processor"
     return f"{name} ({platform.machine()}), {cores()} cores"
 
 

@@ -1,16 +1,19 @@
 """The two kinds of job: training one run, and scoring it. Each skips what is already done."""
 
 import json
+import os
+import warnings
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from filelock import FileLock
 
 from nbsrc.code_digest import code_digest
 from nbsrc.experiments.plan import Evaluation
-from nbsrc.runs.folder import write_atomically
-from nbsrc.runs.recipe import Recipe
+from nbsrc.files import reading, write_whole
+from nbsrc.parameters import BadInput
+from nbsrc.runs.folder import CHANGED
+from nbsrc.runs.recipe import Recipe, fingerprint
 from nbsrc.runs.run import Run
 from nbsrc.runs.training import complete
 from nbsrc.tensors import Overflow
@@ -49,12 +52,22 @@ def _scores(run: Run, evaluation: Evaluation, checkpoint: int, device: str) -> p
 
 
 def _kept(run: Run, arguments: dict[str, Any], device: str) -> pd.DataFrame:
-    """`run.evaluate`, kept in the run's folder."""
+    """`run.evaluate`, kept in the run's folder if that can be written to."""
     name = f"{arguments['checkpoint']:08d}-{code_digest(sorted(arguments.items()))}.json"
     path = run.path / "evaluations" / name
-    path.parent.mkdir(exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists():
-            scores = run.evaluate(workers=1, device=device, progress=False, **arguments)
-            write_atomically(path, json.dumps(scores.to_dict("list")).encode())
-    return pd.DataFrame(json.loads(path.read_bytes()))
+    if path.exists():
+        try:
+            with reading(path, "Its scores are computed again."):
+                stored = json.loads(path.read_bytes())
+                if stored["checksum"] != fingerprint([run.path.name, name, stored["scores"]]):
+                    raise ValueError(CHANGED)
+                return pd.DataFrame(stored["scores"])
+        except BadInput as damage:
+            warnings.warn(str(damage), stacklevel=1)
+    rows = run.evaluate(workers=1, device=device, progress=False, **arguments)
+    scores = json.loads(json.dumps(rows.to_dict("list")))  # As they will be when read back.
+    if os.access(run.path, os.W_OK):
+        path.parent.mkdir(exist_ok=True)
+        checksum = fingerprint([run.path.name, name, scores])
+        write_whole(path, json.dumps({"scores": scores, "checksum": checksum}))
+    return pd.DataFrame(scores)

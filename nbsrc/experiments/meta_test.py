@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from nbsrc.runs.training import checkpoint_iterations
+from nbsrc.runs.folder import checkpoint_iterations
 
 # Gao & Sener score this many checkpoints of a run, each on this many test tasks.
 CHECKPOINTS, TEST_TASKS = 21, 1000

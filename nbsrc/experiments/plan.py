@@ -14,8 +14,8 @@ from nbsrc.experiments.references import References
 from nbsrc.methods.method import Method
 from nbsrc.parameters import BadInput, check, check_all, check_name
 from nbsrc.problems.problem import Problem
+from nbsrc.runs.folder import checkpoint_iterations
 from nbsrc.runs.recipe import Recipe, for_method, resolve
-from nbsrc.runs.training import checkpoint_iterations
 from nbsrc.settings import SETTINGS
 
 MAX_JOBS = 100_000

@@ -7,9 +7,10 @@ import pandas as pd
 
 from nbsrc.experiments.pipeline import Runs, Scored
 from nbsrc.experiments.statistics import worst_score
+from nbsrc.files import as_text
 from nbsrc.runs.folder import Folder
 from nbsrc.runs.recipe import Recipe, fingerprint
-from nbsrc.runs.training import Diverged, as_text
+from nbsrc.runs.training import Diverged
 
 # Every table has these, whatever became of its jobs.
 SCORES = ["evaluation", "checkpoint", "samples", "split", "test_alpha", "updates", "mean", "tasks"]
@@ -26,7 +27,7 @@ def _labels(recipe: Recipe, path: Path | None) -> dict[str, Any]:
     labels |= {name: value for name, value in recipe.settings.items() if name != "tasks"}
     labels["higher_is_better"] = recipe.problem.higher_is_better
     if path:
-        record = Folder(path).record()
+        record, _ = Folder(path).open()
         setup = [record[key] for key in ("problem", "method", "settings", "code", "data", "name")]
         labels |= {"data": record["data"], "setup": fingerprint(setup), "run": path.name}
     return labels

@@ -19,7 +19,7 @@ from nbsrc.methods.method import METHODS, Method
 from nbsrc.parameters import BadInput, check, check_all
 from nbsrc.problems.catalog import PROBLEMS
 from nbsrc.problems.problem import Problem
-from nbsrc.runs.folder import Folder, checkpoint_name
+from nbsrc.runs.folder import Folder
 from nbsrc.runs.progress import Report, reporter
 from nbsrc.runs.recipe import Recipe, outline
 from nbsrc.settings import Settings, unrecorded
@@ -38,12 +38,11 @@ class Run:
     ) -> None:
         self.path, self._folder = path, Folder(path)
         self._problem, self._model, self._method = problem, model, method
-        self.record = self._folder.record()
+        self.record, self._state = self._folder.open()
         self.problem: str = self.record["problem"]
         self.method: str = self.record["method"]
         self.seed: int = self.record["seed"]
         self.settings: dict[str, Any] = self.record["settings"]
-        self._state = self._folder.load("state")
         self.status: str = self._state["status"]  # finished, unfinished or diverged
         self.seconds: float = self._state["seconds"]
         self.checkpoints: list[int] = self._state["checkpoints"]
@@ -55,15 +54,15 @@ class Run:
     @cached_property
     def history(self) -> pd.DataFrame:
         """A row for each iteration: iteration, samples, before, after, then diagnostics."""
-        length = self._state["lengths"]["history"]
-        return self._folder.table("history", length, ["iteration", "samples", "before", "after"])
+        return self._folder.history(self._state)
 
     @cached_property
     def weight_history(self) -> pd.DataFrame:
         """The task weights at each checkpoint: iteration, task, weight."""
+        self._folder.check_table("task_weights", self._state)
         names, frames = self._state["task_names"], []
         for iteration in self.checkpoints if names else []:
-            weights = self._folder.load(checkpoint_name(iteration))["task_weights"].numpy()
+            weights = self._folder.checkpoint(iteration, self._state)["task_weights"].numpy()
             frames.append(pd.DataFrame({"iteration": iteration, "task": names, "weight": weights}))
         empty = pd.DataFrame(columns=["iteration", "task", "weight"])
         return pd.concat(frames or [empty], ignore_index=True)
@@ -127,7 +126,7 @@ class Run:
             raise BadInput(
                 f"checkpoint must be one of the iterations {self.checkpoints}, not {checkpoint!r}."
             )
-        return self._folder.load(checkpoint_name(int(checkpoint)))["parameters"]
+        return self._folder.checkpoint(int(checkpoint), self._state)["parameters"]
 
     def _adaptation(self, updates: int | None, alpha: float | None) -> dict[str, Any]:
         rate = self.record.get("tuned_alpha", self.settings["alpha"])
@@ -217,6 +216,9 @@ def load(
         problem: Your table, images, environments or other problem.
         model: Your `nn.Module`.
         method: Your `Method`, if it has its own way to adapt.
+
+    Raises:
+        BadInput: If a file is damaged. Each is checked when it is first read.
 
     Example:
         >>> nbsrc.load(run.path).evaluate(updates=1)

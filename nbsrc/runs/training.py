@@ -5,19 +5,21 @@ import pickle
 import sys
 import textwrap
 import time
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
-from filelock import FileLock, Timeout
 from torch import nn
 
+from nbsrc.files import as_text
 from nbsrc.learners.learner import Learner
 from nbsrc.methods.method import Method
 from nbsrc.parameters import BadInput, check
 from nbsrc.problems.problem import Problem
-from nbsrc.runs.folder import Folder, checkpoint_name
+from nbsrc.runs.folder import Folder, checkpoint_iterations
 from nbsrc.runs.progress import Report, reporter
 from nbsrc.runs.recipe import Recipe, fingerprint, resolve
 from nbsrc.runs.run import Run, worker_count
@@ -36,16 +38,6 @@ class Diverged(ArithmeticError):
 
     def __str__(self) -> str:
         return self.args[0]
-
-
-def checkpoint_iterations(iterations: int, count: int) -> list[int]:
-    """`count` evenly spaced iterations, from the untrained start to the end."""
-    return sorted({iterations * k // (count - 1) for k in range(count)})
-
-
-def as_text(name: Any) -> Any:
-    """A name as a CSV cell that no spreadsheet takes for a formula."""
-    return f"'{name}" if isinstance(name, str) and name.startswith(tuple("=+-@\t\r")) else name
 
 
 def train(
@@ -78,6 +70,7 @@ def train(
         workers: Threads or processes, by default one for each core. They never change the numbers.
         device: "auto", "cpu" or "cuda".
         progress: Whether to show a bar, or a function `(done, total)`, which may raise to stop.
+            It is also called twice a second while another process is training the same run.
         **settings: Any of those below, or the method's own. None stands for the default.
 
     Returns:
@@ -115,34 +108,33 @@ def complete(
     learner, problem, method = recipe.learner(), recipe.problem.name, recipe.method.name
     identity, title = recipe.identity(learner), f"{method} on {problem}"
     folder = Folder(out / f"{problem}-{method}-seed{recipe.seed}-{fingerprint(identity)}")
-    folder.path.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder.path / "lock")
-    try:
-        lock.acquire(timeout=1)
-    except Timeout:
-        if progress is True:
-            print(f"Waiting for the process that is training {folder.path.name}.", file=sys.stderr)
-        lock.acquire()
-    try:
-        if not folder.started:
-            folder.create(identity)
-        trainer = Trainer(folder, learner)
-        if trainer.state["status"] == "unfinished":
-            with (
-                learner.working(workers, device),
-                reporter(progress, title, trainer.iteration) as report,
-            ):
-                trainer.finish(report)
-    finally:
-        lock.release()
-    if trainer.state["status"] == "diverged":
+    state = folder.open()[1] if folder.started else {"status": "unfinished", "iteration": 0}
+    if state["status"] == "unfinished":  # Any other run needs no lock, so it may be read-only.
+        with folder.locked(_waiting(folder, progress, state["iteration"], recipe)):
+            trainer = Trainer(folder, learner, identity)
+            if (state := trainer.state)["status"] == "unfinished":
+                with (
+                    learner.working(workers, device),
+                    reporter(progress, title, trainer.iteration) as report,
+                ):
+                    trainer.finish(report)
+    if state["status"] == "diverged":
         raise Diverged(
-            f"{title} diverged at {trainer.state['cause']}. Try lower rates. "
-            f"The last good checkpoint, of iteration {trainer.state['iteration']}, is in "
-            f"{folder.path}",
+            f"{title} diverged at {state['cause']}. Try lower rates. "
+            f"The last good checkpoint, of iteration {state['iteration']}, is in {folder.path}",
             folder.path,
         )
     return folder.path
+
+
+def _waiting(
+    folder: Folder, progress: bool | Report, done: int, recipe: Recipe
+) -> Callable[[], None]:
+    """What to do again and again while another process trains the run: report, or say so once."""
+    if callable(progress):
+        return partial(progress, done, recipe.settings.iterations)
+    text = f"Waiting for the process that is training {folder.path.name}."
+    return cache(lambda: print(text, file=sys.stderr) if progress else None)
 
 
 def _check_memory(method: str, state: dict[str, Any]) -> None:
@@ -160,23 +152,19 @@ def _check_memory(method: str, state: dict[str, Any]) -> None:
 class Trainer:
     """Steps a learner, and keeps its folder able to resume."""
 
-    def __init__(self, folder: Folder, learner: Learner) -> None:
+    def __init__(self, folder: Folder, learner: Learner, identity: dict[str, Any]) -> None:
         self.folder, self.learner, self.saved_at = folder, learner, time.monotonic()
         self.rows: list[dict[str, Any]] = []
         self.kept = set(
             checkpoint_iterations(learner.settings.iterations, learner.settings.checkpoints)
         )
         if folder.started:
-            self.state = folder.load("state")
+            _, self.state = folder.open()
+            folder.check(self.state)  # Before any time is spent on a run that cannot be read.
             self.iteration, learner.state = self.state["iteration"], self.state["learner"]
         else:
-            self.iteration = 0
-            self.state = {
-                "seconds": 0.0,
-                "checkpoints": [],
-                "lengths": {"history": 0, "task_weights": 0},
-                "task_names": list(learner.task_names),
-            }
+            self.iteration, self.state = 0, folder.create(identity)
+            self.state |= {"seconds": 0.0, "task_names": list(learner.task_names)}
             self.save()
 
     def finish(self, report: Report) -> None:
@@ -202,11 +190,11 @@ class Trainer:
     def _append(self, table: str, rows: list[dict[str, Any]]) -> None:
         if not rows:
             return
-        frame, lengths = pd.DataFrame(rows), self.state["lengths"]
+        frame = pd.DataFrame(rows)
         columns = self.state.setdefault("columns", {}).setdefault(table, list(rows[0]))
         if late := [name for name in frame if name not in columns]:
             raise BadInput(f"The diagnostics {late} must be recorded in the first iteration too.")
-        lengths[table] = self.folder.append(table, frame.reindex(columns=columns), lengths[table])
+        self.folder.append(table, frame.reindex(columns=columns), self.state)
 
     def save(self) -> None:
         """Write the tables and any checkpoint that is due, and then commit them."""
@@ -216,8 +204,7 @@ class Trainer:
         self._append("history", self.rows)
         if at in self.kept:
             kept = {"parameters": learned["parameters"], "task_weights": learned["task_weights"]}
-            self.folder.save(checkpoint_name(at), kept)
-            state["checkpoints"].append(at)
+            self.folder.save_checkpoint(at, kept, state)
             weights = zip(state["task_names"], kept["task_weights"], strict=False)
             self._append(
                 "task_weights",
@@ -233,15 +220,15 @@ class Trainer:
             seconds=state["seconds"] + now - self.saved_at,
             learner=learned,
         )
-        self.folder.save("state", state)
+        self.folder.commit(state)
         self.rows, self.saved_at = [], now
 
     def _give_up(self, cause: str) -> None:
         """Go back to the last checkpoint that a step succeeded from; keep the history since."""
         good = [at for at in self.state["checkpoints"] if at < self.iteration] or [0]
-        learned = self.folder.load(checkpoint_name(good[-1]))
+        learned = self.folder.checkpoint(good[-1], self.state)
         self.state.update(
             status="diverged", cause=cause, iteration=good[-1], checkpoints=good, learner=learned
         )
         self._append("history", self.rows)
-        self.folder.save("state", self.state)
+        self.folder.commit(self.state)

@@ -1,6 +1,5 @@
 import gc
 import json
-import pickle
 import subprocess
 import sys
 import time
@@ -119,7 +118,8 @@ def test_two_callers_never_train_one_run_twice(tmp_path):
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(train, range(2))
     assert first.path == second.path
-    assert steps == second.history["iteration"].tolist() == list(range(1, 101))
+    assert sorted(set(steps) - {0}) == second.history["iteration"].tolist() == list(range(1, 101))
+    assert steps.count(99) == 1  # The caller that waits reports only what was saved.
 
 
 def test_a_run_is_known_by_its_settings_data_and_code(tmp_path, monkeypatch):
@@ -150,7 +150,7 @@ def test_a_run_records_its_origin_and_loads_without_running_code(tmp_path):
         "after",
     ]
     torch.save({"anything": Path()}, run.path / "state.pt")
-    with pytest.raises(pickle.UnpicklingError):
+    with pytest.raises(nbsrc.BadInput, match=r"state\.pt is damaged: Weights only load failed"):
         nbsrc.load(run.path)
     with pytest.raises(FileNotFoundError, match="not a run's folder"):
         nbsrc.load(tmp_path)
