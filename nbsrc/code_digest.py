@@ -31,7 +31,7 @@ import numpy as np
 from nbsrc.locations import PACKAGE
 
 # The parts of the package that can change a run's numbers.
-_CORE = ("data", "kernels", "learners", "methods", "problems", "runs")
+_CORE = ("baselines", "data", "kernels", "learners", "methods", "problems", "runs")
 _CORE_FILES = ("determinism.py", "settings.py", "tensors.py")
 _LIBRARIES = (str(PACKAGE), sysconfig.get_path("stdlib"), getusersitepackages(), *getsitepackages())
 # Code that uses one of these names can reach values that we cannot follow it to.
