@@ -1,139 +1,182 @@
-"""Turns a table's columns into numbers, by what the training tasks' rows show."""
+"""Reads a table's columns as people type them, or names the column, row and value that it cannot.
 
-import warnings
-from collections.abc import Hashable, Sequence
-from typing import Any
+A column comes out as a *quantity* (numbers, flags, dates or durations) or as pandas' categories.
+"""
+
+import re
+import unicodedata
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from nbsrc.data import standalone
 from nbsrc.data.store import few
 from nbsrc.parameters import BadInput, suggestion
 
-MOST_CATEGORIES = 200
+# The names that pandas, R and their readers give to a row index that was saved as a column.
+_INDEX_NAME = re.compile(r"(Unnamed: \d+|X)(\.\d+)?|index|level_0|row\.?names|\.\.\.\d+|")
+_NUMBER = r"[\W\d]*\d[\W\deET]*"  # Also 1,5 and $3 and 2024-01-31.
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_DATE = rf"(?i)(?:[a-z]+,? )?[\W\d]*{_MONTH}\W*\d[\W\d]*(?:[ap]m)?|[\W\d]+T[\W\d]+Z"
+_WITH_UNIT = r"^(?:[A-Z]{3} |\W*)\d[\d.,: ]*?(?P<gap>[.,:]\d+ ?| )?(?P<unit>[^\d\s.,]\D{0,11}\d?)$"
+_MONEY = r"[A-Z]{3} -?\d[\d.,]*[.,]\d+"
+
+
+def is_quantity(values: pd.Series) -> bool:
+    """Whether a column holds numbers, flags, dates or durations."""
+    return values.dtype.kind in "biufmM"
+
+
+def cells(values: pd.Series, chosen: np.ndarray | pd.Series) -> str:
+    """The first chosen cell and its row, and how many more there are, for a message."""
+    places = np.flatnonzero(chosen)
+    value, more = values.iloc[places[0]], len(places) - 1
+    shown = repr(value) if isinstance(value, str) else str(value)
+    return f"{shown} in row {values.index[places[0]]}" + (f", and {more:,} more" if more else "")
 
 
 def column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
-    """One column. Numbers, flags and dates that are held as objects get their own type."""
+    """One column. Numbers, flags, dates and times that are held as objects get their own type."""
     if not isinstance(name, Hashable) or name not in frame:
         close = suggestion(name, list(map(str, frame)))
         raise BadInput(f"The table has no column {name!r}.{close} It has: {few(list(frame))}.")
     if isinstance(values := frame[name], pd.DataFrame):
         raise BadInput(f"The table has several columns named {name!r}.")
-    if values.dtype != object:
-        return values
-    if not all(map(types.is_scalar, values)):
-        raise BadInput(f"Column {name!r} holds lists or other objects, not single values.")
-    held = types.infer_dtype(values, skipna=True)
-    if held in ("date", "datetime"):
-        return pd.to_datetime(values, utc=True)
-    numeric = ("integer", "floating", "mixed-integer-float", "decimal")
-    return pd.to_numeric(values) if held in numeric else values.convert_dtypes()
+    values = standalone.typed(values)
+    if values.dtype.kind == "c":
+        raise BadInput(f"Column {name!r} holds complex numbers. Give each part as a column.")
+    if values.dtype == object and not all(map(types.is_scalar, values)):
+        odd = cells(values, ~values.map(types.is_scalar))
+        raise BadInput(f"Column {name!r} holds lists or other objects, not single values: {odd}.")
+    return values
 
 
-def complete(frame: pd.DataFrame, name: Hashable) -> pd.Series:
+def complete(values: pd.Series) -> pd.Series:
     """A column that may have no gaps."""
-    if (gaps := (values := column(frame, name)).isna()).any():
+    if (gaps := values.isna()).any():
         raise BadInput(
-            f"Column {name!r} is missing in the rows {few(list(frame.index[gaps]))}. "
-            f"Fill them, or leave them out with frame.dropna(subset=[{name!r}])."
+            f"Column {values.name!r} is missing in the rows {few(list(values.index[gaps]))}. "
+            f"Fill them, or leave them out with frame.dropna(subset=[{values.name!r}])."
         )
     return values
 
 
-def _is_quantity(values: pd.Series) -> bool:
-    return values.dtype.kind in "biufmM"
-
-
-def numbers(values: pd.Series) -> np.ndarray:
-    """Floats, with NaN for what is missing. Dates and durations count seconds."""
+def quantity(values: pd.Series) -> pd.Series:
+    """A column that must hold finite numbers or real dates, apart from gaps."""
+    name = values.name
+    if not is_quantity(values) and values.notna().any():
+        words = values.notna() & pd.to_numeric(values.astype(object), errors="coerce").isna()
+        odd = cells(values, words if words.any() else values.notna())
+        raise BadInput(f"Column {name!r} must hold numbers or dates, not {odd}.")
+    if (infinite := np.isinf(standalone.numbers(values))).any():
+        raise BadInput(
+            f"Column {name!r} is infinite in the rows {few(list(values.index[infinite]))}."
+        )
     if values.dtype.kind == "M":
-        values = pd.to_datetime(values, utc=True) - pd.Timestamp(0, tz="UTC")
-    if values.dtype.kind == "m":
-        values = values.dt.total_seconds()
-    if not _is_quantity(values) and values.notna().any():
-        example = values.dropna().iloc[0]
-        raise BadInput(f"Column {values.name!r} must hold numbers or dates, not {example!r}.")
-    floats = values.to_numpy(float, na_value=np.nan)
-    if (infinite := np.isinf(floats)).any():
-        rows = few(list(values.index[infinite]))
-        raise BadInput(f"Column {values.name!r} is infinite in the rows {rows}.")
-    return floats
-
-
-def refuse_numbers_as_text(values: pd.Series) -> None:
-    """Text such as 1,5 or 2024-01-31 would pass for so many unrelated categories."""
-    if not _is_quantity(values) and not isinstance(values.dtype, pd.CategoricalDtype):
-        text = pd.Series(values.dropna().unique()).astype(str)
-        if (numeric := text.str.fullmatch(r"[\W\d]*\d[\W\deET]*")).mean() > 0.5:
+        years = values.dt.year
+        if (far := (years >= 2999) | (years <= 1)).any():
             raise BadInput(
-                f"Column {values.name!r} holds numbers or dates as text, such as "
-                f"{text[numeric].iloc[0]!r}. Convert it with pd.to_numeric or pd.to_datetime, "
-                'or with .astype("category") if they are labels.'
+                f"Column {name!r} has the date {cells(values, far)}. If that stands for no date, "
+                "replace it with pd.NaT: beside it, the real dates would all look the same."
             )
+    return values
 
 
-class Quantity:
-    """Standardised. A gap becomes the mean, and is flagged if training had gaps too."""
-
-    def __init__(self, values: pd.Series) -> None:
-        known = pd.Series(numbers(values)).dropna()
-        self.flags_gaps, self.varies = len(known) < len(values), known.nunique() > 1
-        self.mean = float(known.mean()) if len(known) else 0.0
-        self.std = float(known.std(ddof=0)) if self.varies else 1.0
-        self.is_time = values.dtype.kind in "mM"
-
-    def __call__(self, values: pd.Series) -> np.ndarray:
-        if self.varies and values.notna().any() and (values.dtype.kind in "mM") != self.is_time:
-            raise BadInput(f"Column {values.name!r} is {values.dtype}, unlike in training.")
-        scaled = (numbers(values) - self.mean) / self.std * self.varies
-        return np.column_stack([np.nan_to_num(scaled), np.isnan(scaled)][: 1 + self.flags_gaps])
-
-    def __str__(self) -> str:
-        scale = "standardised" if self.varies else "constant in training, so set to 0"
-        return scale + ("; gaps filled with the mean and flagged" if self.flags_gaps else "")
+def _reads_as_quantity(text: pd.Series) -> pd.Series:
+    """Which of some different texts are numbers or dates, with or without a unit."""
+    parts = text.str.extract(_WITH_UNIT)
+    # 2B and 3rd are labels. 2 kg and 2.5kg are amounts, and so is 2kg beside 3kg.
+    shared = parts["unit"].duplicated(keep=False) & (parts["unit"].nunique() == 1)
+    amounts = parts["unit"].notna() & (parts["gap"].notna() | shared)
+    return amounts | text.str.fullmatch(f"{_NUMBER}|{_MONEY}") | text.str.fullmatch(_DATE)
 
 
-class Categories:
-    """An indicator for each category, and for gaps. A category new to it sets none."""
+def refuse_quantities_as_text(values: pd.Series) -> None:
+    """Text such as 1,5 or 12.5 kg or 2024-01-31 would pass for so many unrelated categories."""
+    if is_quantity(values) or isinstance(values.dtype, pd.CategoricalDtype | pd.IntervalDtype):
+        return
+    codes, found = values.factorize()
+    text = pd.Series(found, dtype=object).map(standalone.label).astype(object).str.strip()
+    like = _reads_as_quantity(text).to_numpy(bool)
+    known = codes >= 0
+    if not known.any() or max(like.mean(), like[codes[known]].mean()) <= 0.5:
+        return
+    plain = pd.to_numeric(text, errors="coerce").notna().to_numpy()
+    usual = plain if plain[codes[known]].mean() > 0.5 else like
+    labels = 'or with .astype("category") if they are labels.'
+    if (odd := known & ~usual[codes]).any():
+        raise BadInput(
+            f"Column {values.name!r} holds numbers or dates as text, but for {cells(values, odd)}. "
+            f"Correct those, and convert it with pd.to_numeric or pd.to_datetime, {labels}"
+        )
+    raise BadInput(
+        f"Column {values.name!r} holds numbers or dates as text, such as {cells(values, known)}. "
+        f"Remove any unit, and convert it with pd.to_numeric or pd.to_datetime, {labels}"
+    )
 
-    def __init__(self, values: pd.Series) -> None:
-        refuse_numbers_as_text(values)
-        self.levels = pd.Index(sorted(values.dropna().unique(), key=str), dtype=object)
-        self.flags_gaps = bool(values.isna().any())
-        if len(self.levels) > min(MOST_CATEGORIES, max(20, len(values) // 2)):
+
+def _tidied(value: object) -> object:
+    """Text without the differences that nobody can see."""
+    if not isinstance(value, str):
+        return value
+    return " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFC", value)).split())
+
+
+def _skeleton(value: object) -> str:
+    """What is left of a label without its case, its accents, and a whole number's idle zeros."""
+    letters = unicodedata.normalize("NFKD", standalone.label(value).casefold())
+    bare = "".join(letter for letter in letters if not "\u0300" <= letter <= "\u036f")
+    return re.sub(r"^0*(\d+)(\.0*)?$", r"\1", bare)
+
+
+def labels(values: pd.Series) -> pd.Series:
+    """A column of names, as categories. Blank cells are gaps, and stray spaces make no new name.
+
+    Names that differ only in case or accents may be one name or two, so they are refused, unless
+    the user has declared the categories and typed them tidily.
+    """
+    codes, found = values.factorize()
+    typed = pd.Series(list(found), dtype=object)
+    tidy = typed.map(_tidied).astype(object)
+    names = typed.mask(tidy.duplicated(keep=False), tidy).mask(tidy == "")
+    skeletons = tidy.map(_skeleton)
+    for _, alike in tidy[skeletons.duplicated(keep=False)].groupby(skeletons, sort=False):
+        declared = isinstance(values.dtype, pd.CategoricalDtype) and alike.equals(
+            typed[alike.index]
+        )
+        if len(spellings := alike.drop_duplicates()) > 1 and not declared:
+            first, second = (cells(values, codes == code) for code in spellings.index[:2])
             raise BadInput(
-                f"Column {values.name!r} has {len(self.levels):,} different values in "
-                f"{len(values):,} training rows, like an identifier or free text. "
-                "Name the columns to use in features=, or group its values."
+                f"Column {values.name!r} has {first}, but also {second}. If they are the same, "
+                'spell them alike. If they differ, say so with .astype("category").'
             )
-
-    def __call__(self, values: pd.Series) -> np.ndarray:
-        codes, gaps = self.levels.get_indexer(values.astype(object)), values.isna().to_numpy()
-        if unseen := list(values[(codes < 0) & ~gaps].unique()):
-            warnings.warn(
-                f"Column {values.name!r} has categories that no training task has: {few(unseen)}. "
-                "They count as none of the known ones.",
-                stacklevel=1,
-            )
-        indicators = codes[:, None] == np.arange(len(self.levels))
-        return np.column_stack([indicators, gaps] if self.flags_gaps else [indicators])
-
-    def __str__(self) -> str:
-        return f"{len(self.levels)} categories" + ("; gaps flagged" if self.flags_gaps else "")
+    merged, categories = names.factorize()
+    result = pd.Categorical.from_codes(np.append(merged, -1)[codes], categories)
+    return pd.Series(result, values.index, name=values.name)
 
 
-class Encoder:
-    """Fitted on the training tasks' rows, and then applied to any rows."""
+def feature(values: pd.Series) -> pd.Series:
+    """A column to predict from."""
+    refuse_quantities_as_text(values)
+    return quantity(values) if is_quantity(values) else labels(values)
 
-    def __init__(self, training: pd.DataFrame, features: Sequence[Any]) -> None:
-        columns = {name: column(training, name) for name in features}
-        self.parts: dict[Any, Quantity | Categories] = {
-            name: Quantity(values) if _is_quantity(values) else Categories(values)
-            for name, values in columns.items()
-        }
 
-    def __call__(self, frame: pd.DataFrame) -> np.ndarray:
-        blocks = [part(column(frame, name)) for name, part in self.parts.items()]
-        return np.hstack(blocks, dtype=np.float32)
+def is_saved_index(values: pd.Series) -> bool:
+    """Whether a column is a row index that was written to a file, or what a trailing comma left."""
+    if not isinstance(name := values.name, str) or not _INDEX_NAME.fullmatch(name):
+        return False
+    counts_rows = values.dtype.kind in "iu" and values.is_unique and values.is_monotonic_increasing
+    if name.startswith("X"):  # R's name for one, but many a user's for a feature.
+        return counts_rows and values.iloc[0] == 1 and values.iloc[-1] == len(values)
+    if name == "index":
+        return values.dtype.kind in "iu" and values.is_unique
+    return True
+
+
+def plain(name: object) -> str | int | float:
+    """A task's or a class's name as a stored run can hold it."""
+    name = pd.Timestamp(name) if isinstance(name, np.datetime64) else name
+    name = name.item() if isinstance(name, np.generic) else name
+    return name if type(name) in (str, int, float) else str(name)  # type: ignore[return-value]

@@ -1,16 +1,26 @@
 """Splits a user's tasks into training, validation and test tasks."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 import numpy as np
 
+from nbsrc.data.store import few
 from nbsrc.parameters import BadInput, check
 
 T = TypeVar("T")
 
 SPLITS = ("train", "validation", "test")
 HELD_OUT = 0.2  # The share of the tasks that goes to testing, and again to validation.
+
+
+def _among(tasks: Sequence[T]) -> Callable[[T], bool]:
+    """`task in tasks`, in constant time for names. An environment's task may be any other value."""
+    names = {task for task in tasks if isinstance(task, str | int | float)}
+    others = [task for task in tasks if not isinstance(task, str | int | float)]
+    return lambda task: (
+        task in names or task in others if isinstance(task, str | int | float) else task in tasks
+    )
 
 
 def split_tasks(
@@ -30,7 +40,8 @@ def split_tasks(
         for name, chosen in zip(SPLITS, (train, validation, test), strict=True)
         if chosen is not None
     }
-    rest = [task for task in tasks if not any(task in taken for taken in splits.values())]
+    is_taken = _among([task for taken in splits.values() for task in taken])
+    rest = [task for task in tasks if not is_taken(task)]
     if not rest and "test" not in splits:
         rest = splits.pop("train", [])
     if len(rest) < len({"train", "test"} - set(splits)):
@@ -51,6 +62,24 @@ def split_tasks(
     return {name: splits[name] or splits["train"] for name in SPLITS}
 
 
+def folds(tasks: Sequence[T], count: int, seed: int) -> list[dict[str, list[T]]]:
+    """Splits in which every task is a test task once.
+
+    The tasks are dealt into `count` heaps. Each heap is tested in turn, while the next one serves
+    for validation. With fewer than five heaps, the training tasks serve for it.
+    """
+    count = min(count, len(tasks))
+    heaps = np.random.default_rng(seed).permutation(len(tasks)) % count
+
+    def fold(k: int) -> dict[str, list[T]]:
+        roles = {(k + 1) % count: "validation"} if count >= 5 else {}
+        found = [(roles | {k: "test"}).get(heap, "train") for heap in heaps.tolist()]
+        splits = {s: [t for t, role in zip(tasks, found, strict=True) if role == s] for s in SPLITS}
+        return {name: splits[name] or splits["train"] for name in SPLITS}
+
+    return [fold(k) for k in range(count)]
+
+
 def shared(train: set[T], validation: set[T], test: set[T]) -> set[T]:
     """What two splits both hold. The training tasks as a whole may serve for validation."""
     return (train | validation) & test | (train & validation if train != validation else set())
@@ -61,6 +90,9 @@ def listed(name: str, chosen: Iterable[T], tasks: Sequence[T] = ()) -> list[T]:
     single = isinstance(chosen, str | Mapping) or not isinstance(chosen, Iterable)
     if single or not (given := list(chosen)):
         raise BadInput(f"{name} must be a list of at least one task, not {chosen!r}.")
-    if len(tasks) and (unknown := [task for task in given if task not in tasks]):
-        raise BadInput(f"{name} names {unknown}, but the tasks are {list(tasks[:20])}.")
+    is_known = _among(tasks)
+    if len(tasks) and (unknown := [task for task in given if not is_known(task)]):
+        raise BadInput(
+            f"{name} names {unknown[:20]}, but the tasks are {few(list(map(repr, tasks)))}."
+        )
     return given

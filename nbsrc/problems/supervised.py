@@ -51,6 +51,8 @@ class SupervisedProblem(Problem):
     input_size = 1
     traits: ClassVar = frozenset({"supervised"})
     evaluation_options = ("episodes",)
+    has_examples = True  # A table that is rebuilt from a stored run has none.
+    guard = False  # Whether test-time steps are guarded unless the user says otherwise.
     classifies = False
     outputs = 1  # What a model gives for each example.
     score_unit = 1.0  # What a squared error of 1 comes to, where the targets are standardised.
@@ -81,7 +83,8 @@ class SupervisedProblem(Problem):
 
         It falls as 1/√T, like Theorem 1's, and as 1/n, like the weights that it moves.
         """
-        return float(f"{0.2 / (len(self.tasks('train')) * math.sqrt(preset['iterations'])):.2g}")
+        iterations = given.get("iterations", preset["iterations"])
+        return float(f"{0.2 / (len(self.tasks('train')) * math.sqrt(iterations)):.2g}")
 
     def check(self, settings: Settings) -> None:
         examples = settings.M * (settings.N * settings.inner_steps + settings.queries)
