@@ -17,6 +17,7 @@ from IPython import get_ipython
 from IPython.display import Markdown, display
 
 from nbsrc.experiments.claims import Claim
+from nbsrc.lab import guard
 from nbsrc.parameters import at_preset, check_all, check_name
 from nbsrc.report.catalog import literals
 from nbsrc.report.html import CLAIMS, FINDING, claims_table
@@ -34,17 +35,19 @@ _MODULES = [
     "views.speed",
 ]
 _NAMES = {
+    "determinism": "generator",
     "experiments.orderings": "CLOSES NOISY SIMILAR THROUGHOUT",
     "experiments.results": "against_paper stored stored_files usable",
     "experiments.robustness": "has_sign",
     "experiments.statistics": "compile_seeds drs_lead mean_interval",
+    "lab.guard": "earlier",
     "locations": "shipped",
     "parameters": "BadInput check_size",
     "problems.catalog": "TABLE_1",
     "runs.progress": "Report",
     "runs.recipe": "resolve",
     "views.curves": "panels seed_curves",
-    "views.experiment": "experiment",
+    "views.experiment": "experiment stages",
     "views.robot": "animate limbs",
     "views.sliders": "chart explore including method_colours",
     "views.style": "BLUE GREEN GREY PURPLE RED SKY line method_name name_curves show table",
@@ -82,7 +85,11 @@ def start(presets: Mapping[str, Mapping[str, Any]] | None = None, **given: Any) 
     Pass every parameter by name, `preset` included, and use the returned values from then on:
     they are typed, where papermill's may be text. `presets` maps a preset to the values that it
     changes from the next smaller one; it may also hold values that are not parameters.
+
+    Put the notebook's own checks of the values in the same cell, after this call. If the cell
+    fails, or the parameters change later, cells that need a result of the old values stop.
     """
+    guard.watch(given)
     declared = given | _declared()
     preset = check_all({"preset": given["preset"]}, given).get("preset", "quick")
     defaults = declared | at_preset(presets or {}, preset) | {"preset": preset}
@@ -102,6 +109,7 @@ def say(text: str) -> None:
 
 def conclude(finding: str, *claims: Claim) -> None:
     """End a notebook. The report opens with `finding` (Markdown), and indexes the claims."""
+    guard.require_current()
     entries = [asdict(claim) for claim in claims]
     display({"text/markdown": finding, FINDING: {"text": finding}}, raw=True)
     if entries:

@@ -9,6 +9,10 @@ from pydantic import AfterValidator, BeforeValidator, Field
 class BadInput(ValueError):
     """Something that the user gave is wrong. The message names it and what is allowed."""
 
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback, which would bury the message."""
+        return [f"\x1b[31m{type(self).__name__}\x1b[0m: {self}"]
+
 
 class Rule(NamedTuple):
     """A parameter's pydantic type, and the same in words."""

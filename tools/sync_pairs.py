@@ -12,7 +12,8 @@ import nbformat
 from jupytext.config import load_jupytext_config
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
-KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
+# As JupyterLab writes it, so that saving there changes nothing.
+KERNEL = {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"}
 
 
 def sync(script: Path) -> None:

@@ -16,18 +16,35 @@ import pandas as pd
 from IPython import get_ipython
 from IPython.display import display
 
+from nbsrc.lab import guard
+from nbsrc.lab.saving import WIDGET
 from nbsrc.report.html import VEGA_LITE
 from nbsrc.views.style import METHODS, PALETTE, caption
 
 Grid = Mapping[str, Sequence[Any]]
 Spec = dict[str, Any]
 
+# A chart's colours: the figures' palette, then black, wine and olive.
+COLOURS = (*PALETTE[:-1], "#000000", "#882255", "#999933", PALETTE[-1])
+
+# A chart is a white card, as a figure is. JupyterLab's dark theme would hide black and grey marks,
+# so this sets every colour that the theme does.
+_INK = {"fill": "#222222"}
+_CONFIG = {
+    "background": "white",
+    "range": {"category": list(COLOURS)},
+    "title": {"anchor": "start", "color": "#222222", "subtitleColor": "#222222"},
+    "style": {"guide-label": _INK, "guide-title": _INK},
+    "view": {"stroke": "#dddddd"},
+    "axis": {"gridColor": "#f0f0f0", "domainColor": "#888888", "tickColor": "#888888"},
+    "legend": {"orient": "bottom"},  # Beside the chart, it would not fit on a phone.
+}
 _FRAME = alt.NamedData(name="frame")
 
 
 def chart(**properties: Any) -> alt.Chart:
     """A chart of whatever the data function returns. Its encodings must name types: 'loss:Q'."""
-    return alt.Chart(_FRAME, width=320, height=240).properties(**properties)
+    return alt.Chart(_FRAME, width=300, height=240).properties(**properties)
 
 
 def method_colours(*methods: str) -> alt.Scale:
@@ -55,12 +72,7 @@ def specification(view: alt.TopLevelMixin) -> Spec:
 
     spec = json.loads(view.to_json(), object_hook=inherit)
     spec["$schema"] = "https://vega.github.io/schema/vega-lite/v5.json"
-    spec["config"] = {
-        "range": {"category": list(PALETTE)},
-        "title": {"anchor": "start"},
-        "axis": {"gridOpacity": 0.4},
-    }
-    return spec
+    return spec | {"config": _CONFIG}
 
 
 def filled(spec: Spec, frame: pd.DataFrame) -> Spec:
@@ -76,6 +88,16 @@ def filled(spec: Spec, frame: pd.DataFrame) -> Spec:
 def draw(output: widgets.Output, spec: Spec, frame: pd.DataFrame) -> None:
     """Replace what `output` shows. Unlike `with output:`, this is safe from any thread."""
     output.outputs = ({"output_type": "display_data", "data": filled(spec, frame), "metadata": {}},)
+
+
+def show_widget(widget: widgets.Widget, still: Spec) -> None:
+    """Show `widget`. A saved notebook reopens without its kernel, and shows the bundle `still`."""
+    display(still | {WIDGET: widget._repr_mimebundle_()[WIDGET]}, raw=True)
+
+
+def describe_error(error: Exception) -> str:
+    """An error as one line. A widget must show it, or it would be lost in the kernel's log."""
+    return f"{type(error).__name__}: {error}"
 
 
 def including(grid: Grid, start: Mapping[str, Any]) -> dict[str, list[Any]]:
@@ -133,6 +155,37 @@ def show_grid(
     display(filled(spec, pd.concat(frames)), raw=True)
 
 
+class Explorer(widgets.VBox):
+    """Sliders above a chart that follows them."""
+
+    def __init__(
+        self, data: Callable[..., pd.DataFrame], spec: Spec, grid: Grid, start: Mapping[str, Any]
+    ) -> None:
+        self.data, self.spec, self.sliders = data, spec, live_sliders(grid, start)
+        self.status, self.output = widgets.Label(), widgets.Output()
+        self._draw()
+        for slider in self.sliders.values():
+            slider.observe(self._follow, "value")
+        guard.when_outdated(self._retire)
+        super().__init__([*self.sliders.values(), self.status, self.output])
+
+    def _draw(self) -> None:
+        settings = {name: slider.value for name, slider in self.sliders.items()}
+        draw(self.output, self.spec, self.data(**settings))
+
+    def _follow(self, _change: object) -> None:
+        try:
+            self._draw()
+            self.status.value = ""
+        except Exception as error:  # The last chart must not pass for these values'.
+            self.status.value, self.output.outputs = describe_error(error), ()
+
+    def _retire(self) -> None:
+        for slider in self.sliders.values():
+            slider.disabled = True
+        self.status.value = guard.CHANGED
+
+
 def explore(
     data: Callable[..., pd.DataFrame],
     view: alt.TopLevelMixin,
@@ -148,15 +201,8 @@ def explore(
     """
     spec, start = specification(view), start or {}
     if is_live():
-        sliders, output = live_sliders(grid, start), widgets.Output()
-
-        def redraw(_change: object = None) -> None:
-            draw(output, spec, data(**{name: slider.value for name, slider in sliders.items()}))
-
-        for slider in sliders.values():
-            slider.observe(redraw, "value")
-        redraw()
-        display(widgets.VBox([*sliders.values(), output]))
+        explorer = Explorer(data, spec, grid, start)
+        show_widget(explorer, explorer.output.outputs[0]["data"])
     else:
         show_grid(data, spec, grid, start)
     caption(text)

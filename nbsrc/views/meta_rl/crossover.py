@@ -16,7 +16,7 @@ from nbsrc.views.style import BLUE, GREY, ORANGE, RED, SKY, method_name, name_cu
 CHEETAH = "HalfCheetahRandVel"
 
 
-def _with_settings(rows: pd.DataFrame) -> pd.DataFrame:
+def with_settings(rows: pd.DataFrame) -> pd.DataFrame:
     """The test rows, with their `setting` and whether validation goals `chose` their alpha."""
     table_1 = {"promp": TABLE_1[CHEETAH].promp_lr, "drs-ppo": TABLE_1[CHEETAH].drs_ppo_lr}
     rates = rows["lr"].map("lr = {:g}".format)
@@ -81,7 +81,7 @@ def show_crossover(study: Study, limit: Callable[[pd.Series], float]) -> str:
     `limit` takes a seed's test goals, and gives the best return on them without adapting.
     Returns a sentence on what ProMP's update is worth, for the notebook's finding.
     """
-    tested = _with_settings(study.rows)
+    tested = with_settings(study.rows)
     rows, worth = tested[tested["chose"]], _worth(tested)
     _show_curves(rows, limit, study.origin)
     marked = worth.assign(chose=worth["chose"].map({True: "chosen", False: ""}))

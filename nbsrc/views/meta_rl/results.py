@@ -124,7 +124,8 @@ def verdict(
     return judge(*words, ordering, max(sources, key=lambda rows: rows["samples"].max()), drs, maml)
 
 
-def _last_leads(rows: pd.DataFrame) -> pd.DataFrame:
+def last_leads(rows: pd.DataFrame) -> pd.DataFrame:
+    """DRS's lead after one update at the last checkpoint, for each family and pair."""
     once = meta_test(rows).query("updates == 1")
     return pd.concat(
         drs_lead(once, *methods).groupby("problem").tail(1).assign(pair=pair.upper())
@@ -135,7 +136,7 @@ def _last_leads(rows: pd.DataFrame) -> pd.DataFrame:
 def show_last_leads(rows: pd.DataFrame) -> None:
     """DRS's lead at the last checkpoint, for each family and pair."""
     table(
-        _last_leads(rows)[list(HEADINGS)].rename(columns=HEADINGS),
+        last_leads(rows)[list(HEADINGS)].rename(columns=HEADINGS),
         "The last checkpoint, after one update. Our confidence is Welch's test on the seeds' "
         "sample variance. The paper's formula divides that variance by n, not n − 1, and adds the "
         "test tasks' own; A.1 compares the two.",
@@ -145,7 +146,7 @@ def show_last_leads(rows: pd.DataFrame) -> None:
 
 def finding(rows: pd.DataFrame, verdicts: Sequence[claims.Claim], on_alpha: str) -> str:
     """How often DRS ends ahead, then the sentence `on_alpha`, then how much the runs settle."""
-    leads = _last_leads(rows)
+    leads = last_leads(rows)
     settled = sum(claim.verdict in ("agrees", "differs") for claim in verdicts)
     sentences = [
         f"After up to {rows['samples'].max():,.0f} steps, joint training is ahead of MAML in "
