@@ -64,11 +64,21 @@ def label(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
+def _stacked(node: Spec) -> Spec:
+    """Says that an area chart is stacked. The report assumes so, and JupyterLab does not."""
+    mark, channels = node.get("mark"), node.get("encoding", {})
+    kind = mark["type"] if isinstance(mark, dict) else mark
+    plain = not {"x2", "y2"} & channels.keys() and "stack" not in channels.get("x", {})
+    if kind == "area" and plain and channels.get("y", {}).get("type") == "quantitative":
+        channels["y"].setdefault("stack", "zero")
+    return node
+
+
 def specification(view: alt.TopLevelMixin) -> Spec:
     """The chart as Vega-Lite 5, which JupyterLab draws. Its parts inherit one data set."""
 
     def inherit(node: Spec) -> Spec:
-        return {k: v for k, v in node.items() if (k, v) != ("data", {"name": "frame"})}
+        return _stacked({k: v for k, v in node.items() if (k, v) != ("data", {"name": "frame"})})
 
     spec = json.loads(view.to_json(), object_hook=inherit)
     spec["$schema"] = "https://vega.github.io/schema/vega-lite/v5.json"

@@ -18,7 +18,8 @@ BAR = {WIDGET: {}, "text/plain": "a bar"}
 def test_a_widget_leaves_its_still_form_and_other_outputs_stay():
     model = saved("import nbsrc", BAR, {WIDGET: {}, "text/markdown": "still"}, {"text/plain": "1"})
     tidy(model)
-    left = [output.get("data") or output.text for output in model["content"].cells[0].outputs]
+    [cell] = model["content"]["cells"]
+    left = [output.get("data") or output["text"] for output in cell["outputs"]]
     assert left == [{"text/markdown": "still"}, {"text/plain": "1"}, "printed"]
 
 
