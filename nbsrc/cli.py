@@ -1,6 +1,8 @@
 """The `nbsrc` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
 import shutil
+import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -80,19 +82,27 @@ def list_settings() -> None:
 def run(
     name: str, given: list[tuple[str, str]], preset: str | None, out: Path, notebooks: Path | None
 ) -> None:
-    """Run one notebook, by name or path, and write its page."""
+    """Run one notebook, by name or path, and add its page to those in --out."""
     notebook = find(name, notebooks)
     _check_out([notebook], out)
     typed = {key: None if value == "None" else value for key, value in given}
     parameters = check_all(({"preset": preset} if preset else {}) | typed, notebook.parameters)
 
+    from nbsrc.report.folder import YOUR_RUNS
     from nbsrc.report.site import run_one
 
-    outcome = run_one(notebook, parameters, out)
-    page = out / f"{notebook.name}.html"
-    if outcome.error:
-        raise click.ClickException(f"{outcome.error}\nThe output so far is in {page}")
-    click.echo(f"Wrote {page}")
+    page = run_one(notebook, parameters, out)
+    file = out / f"{page.stem}.html"
+    if page.error:
+        raise click.ClickException(f"{page.error}\nThe output so far is in {file}")
+    click.echo(f"Wrote {file}\nYour runs are listed and compared in {out / YOUR_RUNS}")
+
+
+def _overview(results: str | None) -> list[Any]:
+    """The index's findings. A worker computes them, so the import is here."""
+    from nbsrc.views.findings import questions
+
+    return questions(results)
 
 
 @main.command()
@@ -111,11 +121,15 @@ def report(preset: str, out: Path, notebooks: Path | None, results: str | None) 
 
     from nbsrc.report.site import run_all
 
-    outcomes = run_all(found, {"preset": preset} | ({"results": results} if results else {}), out)
-    failed = [outcome.notebook.name for outcome in outcomes if outcome.error]
+    parameters = {"preset": preset} | ({"results": results} if results else {})
+    on_the_papers = any(notebook.part in ("tradeoff", "robust") for notebook in found)
+    overview = partial(_overview, results) if on_the_papers else list
+    pages, fault = run_all(found, parameters, out, overview)
     click.echo(f"Wrote {out / 'index.html'}")
-    if failed:
+    if failed := [page.name for page in pages if page.error]:
         raise click.ClickException(f"These notebooks failed: {', '.join(failed)}")
+    if fault:
+        raise click.ClickException(f"The index lacks its findings: {fault}")
 
 
 @main.command()
@@ -163,6 +177,15 @@ def init(folder: Path) -> None:
             f"{folder} is not empty. Choose a new folder, so that nothing is overwritten."
         )
     leftovers = shutil.ignore_patterns(".*", "__pycache__", "runs")
-    shutil.copytree(shipped("notebooks"), folder, ignore=leftovers, dirs_exist_ok=True)
-    shutil.copytree(shipped("sweeps"), folder / "sweeps")
+    folder.mkdir(parents=True, exist_ok=True)
+    # Copied aside first, so that a full disk leaves the folder empty for another try.
+    with tempfile.TemporaryDirectory(prefix=".", dir=folder) as aside:
+        draft = Path(aside, "copy")
+        try:
+            shutil.copytree(shipped("notebooks"), draft, ignore=leftovers)
+            shutil.copytree(shipped("sweeps"), draft / "sweeps")
+        except shutil.Error as error:  # It lists every file that failed, each with the cause.
+            raise BadInput(f"Nothing was written to {folder}: {error.args[0][0][2]}") from None
+        for entry in draft.iterdir():
+            entry.rename(folder / entry.name)
     click.echo(f"Wrote {folder}. Open it in JupyterLab, or pass it to --notebooks.")

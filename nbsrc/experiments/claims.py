@@ -27,10 +27,27 @@ OUR_DEPARTURES = {
     "checkpoints one update earlier, exact Hessian products, a floor on the adapted policy's "
     "noise, MuJoCo 3's physics with refreshed constants, and on Meta-World today's scenes with "
     "fixed goals",
-    "sinusoid": "the supplement's `eta_p`, forty times that of their commands, and each test "
+    "sinusoid": "the supplement's $\\eta_p$, forty times that of their commands, and each test "
     "task's plain mean over equally many episodes",
     "images": _IMAGES,
     "mini_imagenet": f"which method samples uniformly, {_IMAGES}",
+}
+# The columns of a sweep's table in which runs commonly depart from a paper's.
+WORDS = {
+    "alpha": "the inner learning rate",
+    "lr": "the outer learning rate",
+    "eta_p": "the task weights' learning rate",
+    "M": "the tasks in a batch",
+    "N": "the samples that a task adapts on",
+    "iterations": "the length of training",
+    "checkpoints": "the points in training that are scored",
+    "split": "the set of tasks that is scored",
+    "tasks": "the number of test tasks",
+    "updates": "the updates at test time",
+    "test_alpha": "the learning rate at test time",
+    "test_optimizer": "the optimiser at test time",
+    "test_episodes": "the episodes that score a task",
+    "test_queries": "the examples that score an episode",
 }
 
 
@@ -98,19 +115,22 @@ def near(label: str, estimate: ArrayLike, expected: ArrayLike, standard_error: A
 
 
 def at_most(label: str, actual: ArrayLike, bound: ArrayLike, slack: ArrayLike = 0) -> Check:
-    """actual ≤ bound + slack everywhere, reported as bound ÷ actual where it is tightest.
+    """actual ≤ bound + slack everywhere, reported where it is tightest or most exceeded.
 
     `slack` is for rounding, or for a few standard errors where `actual` is an estimate.
     """
     got, limit, spare = _numbers(label, actual, bound, slack)
-    positive = got > 0
-    if positive.any():
+    positive, passed = got > 0, bool((got <= limit + spare).all())
+    if not passed:
+        i = np.argmax(got - limit - spare)
+        times = f", and is {got[i] / limit[i]:.3g} times as large" if limit[i] > 0 else ""
+        ratio = f", which exceeds the bound{times}"
+    elif positive.any():
         i = np.flatnonzero(positive)[np.argmin(limit[positive] / got[positive])]
         ratio = f", bound ÷ actual = {limit[i] / got[i]:.3g}"
     else:
         i, ratio = np.argmin(limit - got), ""
-    where = f" (the tightest of {got.size:,})" if got.size > 1 else ""
-    passed = bool((got <= limit + spare).all())
+    where = f" (the {'tightest' if passed else 'worst'} of {got.size:,})" if got.size > 1 else ""
     allowed = f" (+ {spare[i]:.2g} for error)" if spare[i] > 1e-6 * abs(limit[i]) else ""
     return Check(label, f"≤ {limit[i]:.4g}{allowed}", f"{got[i]:.4g}{ratio}{where}", passed)
 
@@ -168,6 +188,13 @@ def claim(
     )
 
 
+def in_words(settings: Sequence[str]) -> str:
+    """Settings and options of the meta-test, each in words with its name: "the rate (`lr`)"."""
+    return ", ".join(
+        f"{WORDS[name]} (`{name}`)" if name in WORDS else f"`{name}`" for name in settings
+    )
+
+
 def empirical(
     id: str,
     statement: str,
@@ -190,7 +217,7 @@ def empirical(
     if budget_share < 1:
         verdict, note = "undecided", "The runs are shorter than the paper's."
     elif departures:
-        verdict, note = "undecided", f"The runs differ from the paper's in {', '.join(departures)}."
+        verdict, note = "undecided", f"The runs differ from the paper's in {in_words(departures)}."
     elif holds is None:
         verdict, note = "undecided", "The seeds are too few to tell."
     if note:

@@ -2,11 +2,13 @@
 
 import ast
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from nbsrc.files import reading
 from nbsrc.locations import shipped
 from nbsrc.parameters import BadInput, check_name
 
@@ -17,6 +19,8 @@ PARTS = {
     "robust": "Collins et al.: the worst task",
     "beyond": "Beyond the papers",
 }
+FIRST = "start_here"
+RECORD = ".nbsrc-report.json"  # In a report's folder, it lists the files that we wrote there.
 
 
 def literals(source: str) -> dict[str, Any]:
@@ -37,8 +41,15 @@ class Notebook:
     def _cells(self) -> list[dict[str, Any]]:
         # Plain JSON, since importing nbformat would take `nbsrc list` past a second.
         try:
-            return json.loads(self.path.read_bytes())["cells"]
-        except (ValueError, KeyError) as error:
+            return [
+                {
+                    "type": cell["cell_type"],
+                    "source": "".join(cell["source"]),
+                    "tags": cell.get("metadata", {}).get("tags", []),
+                }
+                for cell in json.loads(self.path.read_bytes())["cells"]
+            ]
+        except (ValueError, KeyError, TypeError, OSError) as error:
             raise BadInput(f"{self.path} is not a notebook: {error}") from None
 
     @property
@@ -48,16 +59,26 @@ class Notebook:
 
     @property
     def title(self) -> str:
-        """Its first heading."""
-        texts = ("".join(cell["source"]) for cell in self._cells if cell["cell_type"] == "markdown")
-        return next((t.splitlines()[0][2:] for t in texts if t.startswith("# ")), self.name)
+        """Its first heading, or else its name."""
+        with suppress(BadInput):  # Running it will say what is wrong.
+            for cell in self._cells:
+                if cell["type"] == "markdown" and cell["source"].startswith("# "):
+                    return cell["source"].splitlines()[0][2:]
+        return self.name
+
+    @property
+    def trains(self) -> bool:
+        """Whether it keeps training runs, which makes it one of the slow ones."""
+        with suppress(BadInput):
+            return "out" in self.parameters
+        return False
 
     @property
     def parameters(self) -> dict[str, Any]:
         """The literals in its parameters cell."""
-        cells = (cell for cell in self._cells if "parameters" in cell["metadata"].get("tags", []))
+        cells = [cell for cell in self._cells if "parameters" in cell["tags"]]
         try:
-            return literals("\n".join("".join(cell["source"]) for cell in cells))
+            return literals("\n".join(cell["source"] for cell in cells))
         except (AttributeError, SyntaxError, ValueError):
             raise BadInput(
                 f"The parameters cell of {self.path} must hold only lines of `name = literal`: "
@@ -65,10 +86,20 @@ class Notebook:
             ) from None
 
 
+def _outputs(folder: Path) -> set[Path]:
+    """The files under `folder` that `nbsrc run` or `nbsrc report` wrote."""
+    written = set()
+    for record in folder.rglob(RECORD):
+        with reading(record, "Move its report out of the folder of notebooks."):
+            written |= {record.parent / name for name in json.loads(record.read_bytes())["files"]}
+    return written
+
+
 def catalog(folder: Path | None = None) -> list[Notebook]:
     """The notebooks under `folder`, or the project's own, in the report's order."""
     folder = folder or shipped("notebooks")
-    names = (path.relative_to(folder).with_suffix("") for path in folder.rglob("*.ipynb"))
+    paths = set(folder.rglob("*.ipynb")) - _outputs(folder)
+    names = (path.relative_to(folder).with_suffix("") for path in paths)
     found = [
         Notebook(name.as_posix(), folder / f"{name}.ipynb")
         for name in names
@@ -77,7 +108,7 @@ def catalog(folder: Path | None = None) -> list[Notebook]:
     if not found:
         raise BadInput(f"There are no notebooks in {folder}.")
     order = {part: rank for rank, part in enumerate(PARTS)}
-    return sorted(found, key=lambda notebook: (order.get(notebook.part, len(order)), notebook.name))
+    return sorted(found, key=lambda n: (order.get(n.part, len(order)), n.name != FIRST, n.name))
 
 
 def find(name: str, folder: Path | None = None) -> Notebook:

@@ -1,21 +1,36 @@
 """Runs one notebook under papermill, on this interpreter, and leaves its source untouched."""
 
+import hashlib
+import json
 import logging
+import os
+import re
+import sys
+import tempfile
 import time
-from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import jupytext
-import papermill
+import nbformat
 import zmq
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
-from nbclient.exceptions import DeadKernelError
+from papermill import PapermillExecutionError
+from papermill.engines import NBClientEngine
+from papermill.execute import ERROR_MARKER_TAG, raise_for_execution_errors
+from papermill.iorw import load_notebook_node
+from papermill.parameterize import parameterize_notebook
 from traitlets import default
 
+from nbsrc.locations import PACKAGE
 from nbsrc.parameters import BadInput
 from nbsrc.report.catalog import Notebook
+from nbsrc.report.page import INJECTED, Page, tags
+
+FOLDERS = ("out", "results")  # The parameters that name a folder.
+KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
 class OwnKernel(AsyncKernelManager):
@@ -30,15 +45,6 @@ class OwnKernel(AsyncKernelManager):
         return "auto" if zmq.has("curve") else "disabled"
 
 
-@dataclass(frozen=True)
-class Outcome:
-    """How a notebook's run ended. `error` is empty if it ran to its end."""
-
-    notebook: Notebook
-    seconds: float
-    error: str
-
-
 def check_pair(notebook: Notebook) -> None:
     """Refuse a pair whose files differ, since either could be the one that the user means."""
     script = notebook.path.with_suffix(".py")
@@ -50,32 +56,115 @@ def check_pair(notebook: Notebook) -> None:
             )
 
 
-def execute(notebook: Notebook, parameters: dict[str, Any], out: Path, *, bar: bool) -> Outcome:
-    """Write the executed notebook, whole or as far as it got, to `out`/<name>.ipynb."""
-    target = out / f"{notebook.name}.ipynb"
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.unlink(missing_ok=True)  # An earlier run's output must not pass for this one's.
-    if "out" in notebook.parameters:
-        parameters = {"out": str(out / "runs")} | parameters
+def execute(notebook: Notebook, parameters: dict[str, Any], out: Path, *, bar: bool) -> Page:
+    """Run a notebook in its own folder, with those of the `parameters` that it takes.
+
+    Whatever goes wrong becomes the page's `error`, so that one notebook cannot end a report.
+    """
     logging.getLogger("papermill").setLevel(logging.ERROR)
     began, error = time.perf_counter(), ""
+    given: dict[str, Any] = {}
+    executed: Any = None
     try:
+        given = _given(notebook.parameters, parameters, out)
         check_pair(notebook)
-        papermill.execute_notebook(
-            _literal(notebook.path),
-            _literal(target),
-            parameters,
-            kernel_name="python3",
-            kernel_manager_class=OwnKernel,
+        executed = _prepared(notebook, given)
+        NBClientEngine.execute_notebook(
+            executed,
+            KERNEL["name"],
             progress_bar=bar,
+            kernel_manager_class=OwnKernel,
+            resources={"metadata": {"path": str(notebook.path.parent)}},
         )
-    except papermill.PapermillExecutionError as failure:
+        raise_for_execution_errors(executed, None)
+    except PapermillExecutionError as failure:
         error = f"{failure.ename}: {failure.evalue}"
-    except (BadInput, DeadKernelError) as failure:
-        error = str(failure)
-    return Outcome(notebook, time.perf_counter() - began, error)
+    except Exception as failure:
+        error = str(failure) or type(failure).__name__
+    folders = {given[name]: Path(given[name]).name for name in FOLDERS if name in given}
+    machine = folders | _machine_folders(notebook)
+    shareable = executed and _shareable(executed, folders, machine)
+    cells = shareable.cells if shareable else []
+    given.pop("out", None)  # Where the runs are kept has no effect on the result.
+    return Page(
+        notebook.name,
+        notebook.title,
+        parameters={name: _shortened(str(value), machine) for name, value in given.items()},
+        inputs=_digest(given),
+        code=_digest(
+            [c.source for c in cells if c.cell_type == "code" and INJECTED not in tags(c)]
+        ),
+        seconds=time.perf_counter() - began,
+        error=_shortened(error, machine),
+        made=f"{datetime.now():%Y-%m-%d %H:%M}",
+        executed=shareable,
+    )
 
 
-def _literal(path: Path) -> str:
-    """papermill reads a path as a format string."""
-    return str(path).replace("{", "{{").replace("}", "}}")
+def anchor_data_folder() -> None:
+    """Make a relative NBSRC_DATA mean the same in each notebook's folder as it does here."""
+    if folder := os.environ.get("NBSRC_DATA"):
+        os.environ["NBSRC_DATA"] = str(Path(folder).expanduser().resolve())
+
+
+def _given(defaults: dict[str, Any], parameters: dict[str, Any], out: Path) -> dict[str, Any]:
+    """The values that override the notebook's own, with folders as absolute paths."""
+    wanted = {"out": str(out / "runs")} | parameters
+    given = {name: wanted[name] for name in defaults if name in wanted}
+    given |= {name: str(Path(given[name]).resolve()) for name in FOLDERS if name in given}
+    return {name: value for name, value in given.items() if value != defaults[name]}
+
+
+def _prepared(notebook: Notebook, given: dict[str, Any]) -> Any:
+    """The notebook with these values, and nothing that an earlier run of papermill left in it."""
+    node = load_notebook_node(str(notebook.path.resolve()))
+    node.metadata.kernelspec = nbformat.from_dict(KERNEL)
+    node.cells = [cell for cell in node.cells if not {INJECTED, ERROR_MARKER_TAG} & set(tags(cell))]
+    return parameterize_notebook(node, given) if given else node
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=repr).encode()).hexdigest()
+
+
+def _machine_folders(notebook: Notebook) -> dict[str, str]:
+    """The folders that tracebacks and warnings name, each with what to show in its place."""
+    folders = [sys.prefix, sys.base_prefix, PACKAGE.parent, notebook.path.resolve().parent]
+    folders += [Path.cwd(), Path.home(), tempfile.gettempdir()]
+    return {str(folder): "…" for folder in folders if Path(str(folder)).name}
+
+
+def _shortened(value: Any, folders: dict[str, str]) -> Any:
+    """`value` with each of the `folders` replaced, in all the text that it holds."""
+    if isinstance(value, dict):
+        return {
+            k: v if k.startswith("image/") else _shortened(v, folders) for k, v in value.items()
+        }
+    if isinstance(value, list):
+        return [_shortened(item, folders) for item in value]
+    if isinstance(value, str) and folders:
+        longest_first = "|".join(map(re.escape, sorted(folders, key=len, reverse=True)))
+        return re.sub(rf"(?:{longest_first})(?![\w-])", lambda path: folders[path[0]], value)
+    return value
+
+
+def _shareable(executed: Any, given_folders: dict[str, str], machine: dict[str, str]) -> Any:
+    """The executed notebook without the names of this machine's folders.
+
+    Errors and warnings lose all such folders. Other output is the notebook's result, and loses
+    only the folders that we passed in.
+    """
+    cells = []
+    for cell in executed.cells:
+        if INJECTED in tags(cell):
+            cell.source = re.sub(r"^out = .*\n", "", cell.source, flags=re.MULTILINE)
+            cell.source = re.sub(r'^(results = ").*[/\\]', r"\1", cell.source, flags=re.MULTILINE)
+            if " = " not in cell.source:
+                continue
+        for k, output in enumerate(cell.get("outputs", [])):
+            diagnostic = output.output_type == "error" or output.get("name") == "stderr"
+            cell.outputs[k] = _shortened(output, machine if diagnostic else given_folders)
+        if ERROR_MARKER_TAG not in tags(cell):
+            cells.append(cell)
+    metadata = {key: value for key, value in executed.metadata.items() if key != "papermill"}
+    return nbformat.from_dict({**executed, "cells": cells, "metadata": metadata})

@@ -1,125 +1,124 @@
-"""Builds the report: a page for each notebook, the index of claims, and claims.json."""
+"""Runs notebooks, and writes their pages, the index and claims.json into a report's folder."""
 
 import json
-import re
+import os
+from collections.abc import Callable, Iterator
 from concurrent.futures import as_completed
-from importlib.metadata import distribution
-from importlib.resources import files
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import nbformat
-import vl_convert
-from markupsafe import Markup
-from nbconvert.filters import Highlight2HTML, strip_ansi
-from pygments.formatters import HtmlFormatter
+from filelock import FileLock
 from tqdm import tqdm
 
 from nbsrc.machine import cores, hardware, processes
-from nbsrc.report.catalog import PARTS, Notebook
-from nbsrc.report.execute import Outcome, execute
-from nbsrc.report.html import CLAIMS, FINDING, templates
+from nbsrc.report import render
+from nbsrc.report.catalog import RECORD, Notebook
+from nbsrc.report.execute import anchor_data_folder, execute
+from nbsrc.report.folder import (
+    ASSETS,
+    CLAIMS_FILE,
+    INDEX,
+    YOUR_RUNS,
+    ReportFolder,
+    comparison_file,
+    is_reserved,
+    page_files,
+)
+from nbsrc.report.overview import Question
+from nbsrc.report.page import Page
+
+AT_ONCE = 4  # The most notebooks that run at a time.
 
 
-def _write_assets(out: Path) -> None:
-    """Styles, scripts and the mathematics font, each from the package that maintains it."""
-    own = files("nbsrc.report") / "templates"
-    code_style = HtmlFormatter(style="friendly").get_style_defs(".highlight")
-    font = Path(str(distribution("ziamath").locate_file("ziamath/fonts/STIXTwoMath-Regular.ttf")))
-    assets = {
-        "report.css": (own / "report.css").read_bytes() + code_style.encode(),
-        "report.js": (own / "report.js").read_bytes(),
-        "vega.js": vl_convert.javascript_bundle().encode(),  # type: ignore[call-arg]
-        "math.ttf": font.read_bytes(),
-    }
-    (out / "assets").mkdir(parents=True, exist_ok=True)
-    for name, content in assets.items():
-        (out / "assets" / name).write_bytes(content)
-
-
-def _write_page(outcome: Outcome, out: Path, navigation: list[Notebook]) -> dict[str, Any]:
-    """Render an executed notebook, and return what the index says of it."""
-    notebook = outcome.notebook
-    executed = out / f"{notebook.name}.ipynb"
-    cells = nbformat.read(executed, 4).cells if executed.exists() else []
-    bundles = [output.get("data", {}) for cell in cells for output in cell.get("outputs", [])]
-    page = {
-        "outcome": outcome,
-        "finding": " ".join(bundle[FINDING]["text"] for bundle in bundles if FINDING in bundle),
-        "claims": [
-            {**claim, "notebook": notebook.name}
-            for bundle in bundles
-            for claim in bundle.get(CLAIMS, {}).get("claims", [])
-        ],
-    }
-    # papermill's own cells hold local paths and error banners; the page shows both its own way.
-    added = {"injected-parameters", "papermill-error-cell-tag"}
-    highlight = Highlight2HTML()
-    html = (
-        templates()
-        .get_template("notebook.html")
-        .render(
-            page,
-            cells=[cell for cell in cells if not added & set(cell.metadata.get("tags", []))],
-            root="../" * notebook.name.count("/"),
-            navigation=navigation,
-            parts=PARTS,
-            hardware=hardware(),
-            highlight=lambda source: Markup(highlight(source, "ipython3")),
-            strip_ansi=strip_ansi,
-        )
-    )
-    executed.with_suffix(".html").write_text(html, encoding="utf-8")
+def run_one(notebook: Notebook, parameters: dict[str, Any], out: Path) -> Page:
+    """Run one notebook and add its page to the reader's own runs. A report there stays as it is."""
+    ReportFolder(out).check([YOUR_RUNS, *ASSETS, comparison_file(notebook.name)])
+    anchor_data_folder()
+    page = execute(notebook, parameters, out, bar=True)
+    with _editing(out) as folder:
+        page = folder.add(replace(page, hardware=hardware()))
+        _write_pages(folder, [page])
+        if not _report(folder) and folder.may_write(INDEX):
+            folder.write(INDEX, render.your_runs([], list(folder.pages.values())))
     return page
 
 
-def run_one(notebook: Notebook, parameters: dict[str, Any], out: Path) -> Outcome:
-    """Run one notebook and write its page."""
-    outcome = execute(notebook, parameters, out, bar=True)
-    _write_assets(out)
-    _write_page(outcome, out, navigation=[])
-    return outcome
+def run_all(
+    notebooks: list[Notebook],
+    parameters: dict[str, Any],
+    out: Path,
+    overview: Callable[[], list[Question]],
+) -> tuple[list[Page], str]:
+    """Run every notebook, a few at a time, and write the report. A failure spares the others.
 
-
-def run_all(notebooks: list[Notebook], parameters: dict[str, Any], out: Path) -> list[Outcome]:
-    """Run every notebook, a few at a time, and write the report. A failure spares the others."""
-    _write_assets(out)
-    with processes(min(cores(), len(notebooks), 4)) as pool:
+    `overview` computes the findings that open the index. Returns the pages, and what went wrong
+    in `overview` if anything did.
+    """
+    names = [notebook.name for notebook in notebooks]
+    own_files = [file for name in names if not is_reserved(name) for file in page_files(name)]
+    ReportFolder(out).check(
+        [INDEX, YOUR_RUNS, CLAIMS_FILE, *ASSETS, *own_files, *map(comparison_file, names)]
+    )
+    anchor_data_folder()
+    workers = min(cores(), len(notebooks), AT_ONCE)
+    # While short notebooks keep every core busy, starting more processes in each only costs time.
+    busy = workers == cores() <= len(notebooks) / 4 and parameters["preset"] in ("smoke", "quick")
+    with processes(workers, _use_one_core if busy else None) as pool:
         # Those that train go first, so that no long one starts last.
-        by_cost = sorted(notebooks, key=lambda notebook: "out" not in notebook.parameters)
         jobs = {
-            n: pool.submit(
-                execute,
-                n,
-                {k: v for k, v in parameters.items() if k in n.parameters},
-                out,
-                bar=False,
-            )
-            for n in by_cost
+            notebook: pool.submit(execute, notebook, parameters, out, bar=False)
+            for notebook in sorted(notebooks, key=lambda notebook: not notebook.trains)
         }
+        findings = pool.submit(overview)
         for job in tqdm(as_completed(jobs.values()), total=len(jobs), unit="notebook"):
             done = job.result()
-            tqdm.write(f"{done.notebook.name}: {done.error or 'done'} ({done.seconds:.0f} s)")
-    outcomes = [jobs[notebook].result() for notebook in notebooks]
-    pages = [_write_page(outcome, out, notebooks) for outcome in outcomes]
-    claims = [claim for page in pages for claim in page["claims"]]
-    errata = [claim for claim in claims if re.fullmatch(r"[GC]\d+", claim["id"])]
-    index = (
-        templates()
-        .get_template("index.html")
-        .render(
-            pages=pages,
-            statements=[claim for claim in claims if claim not in errata and not claim["ours"]],
-            ours=[claim for claim in claims if claim["ours"]],
-            errata=sorted(errata, key=lambda claim: (claim["id"][0] == "C", int(claim["id"][1:]))),
-            preset=parameters["preset"],
-            root="",
-            navigation=notebooks,
-            parts=PARTS,
-            hardware=hardware(),
-        )
-    )
-    (out / "index.html").write_text(index, encoding="utf-8")
-    listing = json.dumps(claims, indent=1, ensure_ascii=False)
-    (out / "claims.json").write_text(listing, encoding="utf-8")
-    return outcomes
+            tqdm.write(f"{done.name}: {done.error or 'done'} ({done.seconds:.0f} s)")
+        fault = f"{error!s}" if (error := findings.exception()) else ""
+    ran = [replace(jobs[n].result(), hardware=hardware(), in_report=True) for n in notebooks]
+    return publish(ran, [] if error else findings.result(), fault, parameters["preset"], out), fault
+
+
+def publish(
+    ran: list[Page], questions: list[Question], fault: str, preset: str, out: Path
+) -> list[Page]:
+    """Make these pages the folder's report, and return them with their places."""
+    with _editing(out) as folder:
+        folder.retire_report()
+        pages = [folder.add(page) for page in ran]
+        _write_pages(folder, pages)
+        folder.write(INDEX, render.index(pages, questions, fault, preset))
+        claims = [claim for page in pages for claim in page.claims]
+        folder.write(CLAIMS_FILE, json.dumps(claims, indent=1, ensure_ascii=False))
+    return pages
+
+
+def _use_one_core() -> None:
+    os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # `cores()` reads it, in each kernel started from here.
+
+
+@contextmanager
+def _editing(out: Path) -> Iterator[ReportFolder]:
+    """The folder, which no other command changes meanwhile. It is written as the block ends."""
+    out.mkdir(parents=True, exist_ok=True)
+    with FileLock(out / f"{RECORD}.lock"):
+        folder = ReportFolder(out)
+        yield folder
+        folder.commit()
+
+
+def _report(folder: ReportFolder) -> list[Page]:
+    return [page for page in folder.pages.values() if page.in_report]
+
+
+def _write_pages(folder: ReportFolder, pages: list[Page]) -> None:
+    """These pages, the files that they load, and the list and comparisons that they join."""
+    report, everything = _report(folder), list(folder.pages.values())
+    for name, content in zip(ASSETS, render.assets(), strict=True):
+        folder.write(name, content)
+    for page in pages:
+        folder.write(f"{page.stem}.html", render.notebook(page, report))
+        if len(runs := render.comparable(page.name, everything)) > 1:
+            folder.write(comparison_file(page.name), render.comparison(runs, report))
+    folder.write(YOUR_RUNS, render.your_runs(report, everything))

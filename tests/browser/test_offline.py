@@ -13,7 +13,8 @@ def test_every_page_works_from_disk_and_each_slider_changes_the_plotted_data(pag
     page.on("pageerror", errors.append)
     page.goto((smoke_report / "index.html").as_uri())
     for notebook in catalog():
-        page.locator("nav").get_by_role("link", name=notebook.title, exact=True).click()
+        page.locator(".menu summary").click()
+        page.locator(".menu").get_by_role("link", name=notebook.title, exact=True).click()
         page.wait_for_url(f"**/{notebook.name}.html")
         for chart in page.locator(".chart").all():
             chart.locator("output").first.wait_for()
@@ -45,5 +46,5 @@ def test_mathematics_is_typeset_and_code_is_folded(page, smoke_report):
     assert above["y"] + above["height"] <= below["y"]
     assert "$" not in page.locator("main").inner_text()
     assert not page.locator(".highlight").first.is_visible()
-    page.locator("summary").first.click()
+    page.locator(".code summary").first.click()
     assert page.locator(".highlight").first.is_visible()

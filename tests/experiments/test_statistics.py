@@ -80,8 +80,9 @@ def test_a_pass_that_needs_its_allowance_shows_it():
 def test_the_table_pairs_each_checks_numbers_and_marks_the_one_that_fails():
     checks = claims.between("a; b", 2, high=3), claims.between("c", 5, high=4)
     html = claims_table([asdict(claims.claim("GS-B1-x", "So.", *checks))])
-    rows = [Markup(row).striptags() for row in html.split("<tr>")[2:]]
-    assert rows == ["GS-B1-x §B.1So. a; b: ≤ 3 2 differs", "c: ≤ 4 5 (fails)"]
+    rows = [row.partition("</tr>")[0].split("</td>")[:-1] for row in html.split("<tr>")[2:]]
+    cells = [[Markup(cell).striptags() for cell in row] for row in rows]
+    assert cells == [["a; b", "≤ 3", "2"], ["c", "≤ 4", "5 (fails)"]]
 
 
 def test_nan_is_a_bug_and_not_a_counterexample():

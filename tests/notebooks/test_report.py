@@ -1,11 +1,14 @@
 import json
 import re
+import sys
+from urllib.parse import unquote
 
 import jupytext
 import nbformat
 import pytest
 
 from nbsrc.experiments import statistics
+from nbsrc.locations import PACKAGE
 from nbsrc.report.catalog import catalog
 
 pytestmark = pytest.mark.xdist_group("report")
@@ -30,11 +33,17 @@ def test_each_pair_is_in_step_and_holds_no_output(notebook):
 def test_each_notebook_runs_under_papermill_to_its_finding(smoke_report, notebook):
     page = (smoke_report / f"{notebook.name}.html").read_text(encoding="utf-8")
     assert '<div class="finding">' in page, re.findall("This notebook failed.*", page)
-    prose = re.sub(r"<details>.*?</details>|<script.*?</script>", "", page, flags=re.DOTALL)
+    prose = re.sub(
+        r'<details class="code".*?</details>|<script.*?</script>', "", page, flags=re.DOTALL
+    )
     assert "Warning:" not in prose
     assert not re.search(r"<m[io]>\\[a-zA-Z]", prose), "a LaTeX command was not understood"
     for link in re.findall(r'href="([^":#]+)"', prose):
-        assert ((smoke_report / notebook.name).parent / link).exists()
+        assert ((smoke_report / notebook.name).parent / unquote(link)).exists()
+    assert f'href="{notebook.path.name}"' in page
+    executed = (smoke_report / f"{notebook.name}.ipynb").read_text(encoding="utf-8")
+    for folder in (smoke_report.parent, PACKAGE.parent, sys.prefix):
+        assert str(folder) not in executed + page
 
 
 def test_claims_are_unique_complete_and_indexed(smoke_report, smoke_claims):
@@ -44,6 +53,9 @@ def test_claims_are_unique_complete_and_indexed(smoke_report, smoke_claims):
         assert all(claim[key] for key in ("paper", "section", "statement", "expected", "measured"))
         assert "budget_share" in claim
         assert f"<b>{id}</b>" in index
+        assert f'href="{claim["notebook"]}.html#claim-{id}"' in index
+        page = (smoke_report / f"{claim['notebook']}.html").read_text(encoding="utf-8")
+        assert page.count(f'id="claim-{id}"') == 1
 
 
 def test_all_33_theory_claims_agree_and_all_10_errata_are_confirmed(smoke_claims):
@@ -65,8 +77,8 @@ def test_the_papers_tally_leaves_out_our_own_claims_and_counts_none_twice(
     errata, ours, joined = 10, 2, 2
     theirs = len(smoke_claims) - errata - ours - joined
     index = (smoke_report / "index.html").read_text(encoding="utf-8")
-    tally = re.search(rf"<b>{theirs} claims of the papers</b>(.*?)</p>", index, re.DOTALL)[1]
-    assert sum(map(int, re.findall(r">(\d+) ", tally))) == theirs
+    tally = re.search(rf">{theirs} claims of the papers</strong>(.*?)\.", index)[1]
+    assert sum(map(int, re.findall(r"\d+", tally))) == theirs
 
 
 def test_short_runs_settle_none_of_the_meta_rl_orderings(smoke_claims):
