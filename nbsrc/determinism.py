@@ -26,16 +26,17 @@ def generator(seed: int, purpose: str, *at: int) -> np.random.Generator:
 
 
 @contextmanager
-def torch_seeded(rng: np.random.Generator) -> Iterator[None]:
-    """Seed torch's global generator from `rng` for a block, as layers and dropout draw from it."""
-    with (
-        _GLOBAL_GENERATOR,
-        torch.random.fork_rng(range(torch.cuda.device_count()), device_type="cuda"),
-    ):
+def torch_seeded(rng: np.random.Generator, device: str = "cpu") -> Iterator[None]:
+    """Seed torch's global generator from `rng` for a block, as layers and dropout draw from it.
+
+    Only work on a GPU touches that GPU's generator, since to read it starts CUDA.
+    """
+    cards = [torch.cuda.current_device()] if device == "cuda" else []
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(cards, device_type="cuda"):
         seed = int(rng.integers(2**63))
         torch.default_generator.manual_seed(seed)
-        if torch.cuda.is_initialized():
-            torch.cuda.manual_seed_all(seed)
+        if cards:
+            torch.cuda.manual_seed(seed)
         yield
 
 

@@ -86,6 +86,14 @@ SETTINGS = {
     "clamp": Setting(
         "The limit on each entry of the gradient, or 0 for none", RATE, 0.0, "images adam"
     ),
+    "adapt_norm": Setting(
+        "Whether the inner step also moves the scale and shift of the built-in network's batch "
+        "norms. The outer step always does",
+        FLAG,
+        False,
+        "images",
+        unrecorded=True,
+    ),
     "weight_rule": Setting(
         "Whether the task weights move as in Algorithm 1, or as in the authors' code",
         one_of("algorithm", "authors"),
@@ -148,6 +156,9 @@ SETTINGS = {
 
 class Settings(Mapping[str, Any]):
     """A run's settings, as `settings.alpha` or as a mapping. One that it has no use for is None."""
+
+    # True for a run that was stored in format 1, which must be evaluated as it was trained.
+    format1 = False
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         vars(self).update({name: value for name, value in values.items() if value is not None})

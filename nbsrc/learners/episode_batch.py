@@ -90,7 +90,7 @@ class Autograd:
         if not learner.adapts:
             return w
         settings = s if exact else s.replace(second_order=False)
-        return learner.method.adapted(
+        return learner.inner_loop(
             lambda u: self._loss(u, support, scores), w, settings, s.inner_steps
         )
 

@@ -27,6 +27,7 @@ class Learner(ABC):
 
     problem: Any
     samples_per_iteration: int
+    device = "cpu"
 
     def __init__(self, problem: Problem, method: Method, settings: Settings, seed: int) -> None:
         self.problem, self.method, self.settings, self.seed = problem, method, settings, seed
@@ -64,7 +65,7 @@ class Learner(ABC):
         with self.seeded_adaptation(iteration):
             params, batch, rng = self._sample(iteration)
         # The user's code may draw from torch's generator, as dropout does.
-        with torch_seeded(rng) if self.runs_users_code else nullcontext():
+        with torch_seeded(rng, self.device) if self.runs_users_code else nullcontext():
             batch.weights = self._checked(method.weigh(batch, settings), batch.tasks, "weigh")
             stepped = self.outer_step(params, batch, settings)
             if update := getattr(method.weigh, "update", None):
@@ -82,7 +83,7 @@ class Learner(ABC):
         """The user's adaptation may draw random numbers too. Iteration 0 stands for test time."""
         if self.method.adapts_by_gradient_step:
             return nullcontext()
-        return torch_seeded(generator(self.seed, "start", 2, iteration))
+        return torch_seeded(generator(self.seed, "start", 2, iteration), self.device)
 
     def _checked(self, weights: Any, like: Tensor, part: str) -> Tensor:
         if not self.own_parts:

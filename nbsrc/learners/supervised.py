@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from nbsrc.determinism import generator, threads, torch_seeded
 from nbsrc.learners.compiled import CompiledPerceptron, packed, unpacked
@@ -18,13 +17,17 @@ from nbsrc.learners.devices import MEMORY, choose_device, moved_to, repeatable
 from nbsrc.learners.episode_batch import Autograd, EpisodeBatch
 from nbsrc.learners.learner import Learner, State
 from nbsrc.learners.model import FunctionalModel
-from nbsrc.learners.probe import check_episodes, check_model, draws_random_numbers
+from nbsrc.learners.normalisation import batch_norms
+from nbsrc.learners.probe import check_episodes
+from nbsrc.learners.shortcuts import no_shortcuts
+from nbsrc.learners.trial import Habits, Trial
 from nbsrc.methods.adam import adam
 from nbsrc.methods.batch import Batch
+from nbsrc.methods.inner_step import TaskLoss
 from nbsrc.methods.method import Method
 from nbsrc.problems.networks import ConvNet, is_plain_perceptron
 from nbsrc.problems.problem import choose_tasks
-from nbsrc.problems.supervised import Examples, Halves, SupervisedProblem
+from nbsrc.problems.supervised import Examples, Halves, SupervisedProblem, joined
 from nbsrc.settings import Settings
 from nbsrc.tensors import Params, detached, per_task, require_finite
 
@@ -42,8 +45,11 @@ class AdaptedModel:
         """Predictions for new inputs."""
         self.network.set_training(False)
         inputs = self.problem.inputs(x)[None]
+        count = inputs.shape[1]
+        if count == 1:  # A model that calls squeeze() would lose the axis of a lone example.
+            inputs = inputs[:, [0, 0]]
         outputs = self.network(per_task(self.parameters, 1), {}, inputs, self.support)
-        return self.problem.predictions(outputs[0], x)
+        return self.problem.predictions(outputs[0, :count].detach(), x)
 
 
 class SupervisedLearner(Learner):
@@ -66,21 +72,38 @@ class SupervisedLearner(Learner):
         self.samples_per_iteration = settings.M * self._examples(settings.N + settings.queries)
         self.cumulative = self.frequencies.cumsum()  # Draws as rng.choice does, without its checks.
         self.cumulative /= self.cumulative[-1]
-        with torch_seeded(generator(seed, "start")):
-            self.network = FunctionalModel(problem.model() if model is None else model)
-            # The paper's own network lets queries see one another, which the trial would refuse.
-            known = not self.own_problem or type(self.network.module) is ConvNet
-            sample = None if known and model is None else self._trial_inputs()
-            if sample:
-                check_model(self.network, *sample, problem.outputs)
-            if problem.training_classes and not self.adapts:
-                self.network.widen(problem.outputs, problem.training_classes)
-                if sample:
-                    check_model(self.network, *sample, problem.training_classes)
-            self.random = bool(sample and draws_random_numbers(self.network, sample[0]))
+        with torch_seeded(generator(seed, "start")), threads(1):
+            module = problem.model() if model is None else model
+            self.network = FunctionalModel(module, keep_statistics=settings.format1)
+            self.habits = self._prepare_network()
             tensors, self.trained_names = self.network.tensors(), self.network.trained
             self._begin(*self.split(tensors))
+        # The authors' code learns the scale and shift of batch norm, but does not adapt them.
+        holds = type(module) is ConvNet and model is None and not settings.adapt_norm
+        norms = batch_norms(module) if holds else {}
+        self.unadapted = [name for name in self.trained_names if name.rpartition(".")[0] in norms]
         self._packed: State | None = None
+
+    def _prepare_network(self) -> Habits:
+        """Give it the head that the method trains, and try it out if it is the user's."""
+        network, problem, s = self.network, self.problem, self.settings
+        classes = 0 if self.adapts else problem.training_classes
+        # The paper's own network lets queries see one another, which the trial would refuse.
+        if not self.own_model and (not self.own_problem or type(network.module) is ConvNet):
+            if classes:
+                network.widen(problem.outputs, classes)
+            return Habits()
+        trial = Trial(network, *self._trial_inputs())
+        if classes:
+            trial.check_shapes(problem.outputs)
+            network.widen(problem.outputs, classes)
+        # The user's own parts may need second derivatives of only some layers, or of none.
+        twice = bool(s.second_order) and self.method.adapts_by_gradient_step
+        twice &= self.outer_step is adam and not s.format1
+        if not s.format1:  # Such a run is only evaluated, and was never held to these checks.
+            trial.check(classes or problem.outputs, twice)
+        network.batched = trial.can_be_batched(twice)
+        return trial.habits()
 
     @property
     def state(self) -> State:
@@ -113,20 +136,20 @@ class SupervisedLearner(Learner):
     def working(self, workers: int, device: str) -> Iterator[None]:
         """Move the state to `device` for a block. The task weights stay on the CPU."""
         memory = self.problem.episode_memory
-        self.device = choose_device(device, worth_it=memory > 0)
+        self.device = choose_device(device, self.problem)
         self.kernel = self._choose_kernel()
         self.one_by_one = memory > 0 and self.device == "cpu"
         # Small operations gain nothing from threads, and dropout would draw in no fixed order.
-        share = self.one_by_one and not self.random and self.method.adapts_by_gradient_step
+        in_order = self.habits.draws_random_numbers or not self.method.adapts_by_gradient_step
+        share = self.one_by_one and not in_order
         workers = min(workers, max(1, MEMORY // memory)) if share else 1
         try:
             self._move(self.device)
             # The kernel trains on all parameters as one vector, which only Adam can take.
             self._packed = packed(self._state) if self.kernel and self.outer_step is adam else None
-            # The choice of attention is global, so it must not change while threads work.
             with (
-                sdpa_kernel(SDPBackend.MATH),
-                repeatable(self.device),
+                no_shortcuts(),  # Held here, so that no pass has to switch them.
+                repeatable(self.device, self.network.module),
                 threads(workers) as self.parallel_map,
             ):
                 yield
@@ -190,12 +213,27 @@ class SupervisedLearner(Learner):
         tasks, halves, rng = self._draw(iteration)
         params, fixed = self.split(self._state["parameters"])
         self.network.set_training(True)
+        if self.habits.updates_buffers:
+            self._update_buffers(joined(halves).x[0], iteration)
         plain = Autograd(self, fixed, self._groups(*halves))
         return (
             params,
             EpisodeBatch(iteration, tasks, self._state, params, plain, plain.adapted),
             rng,
         )
+
+    def _update_buffers(self, x: Tensor, iteration: int) -> None:
+        """Once an iteration, as in plain PyTorch. All other passes work on copies of them."""
+        params = self._state["parameters"]
+        with torch_seeded(generator(self.seed, "step", iteration, 1), self.device):
+            buffers = self.network.buffers_after(params, x.to(self.device))
+        self._state["parameters"] = params | buffers
+
+    def inner_loop(self, loss: TaskLoss, w: Params, settings: Settings, steps: int = 1) -> Params:
+        """Each task's parameters after some of the method's inner steps."""
+        held = {name: w[name] for name in self.unadapted}
+        free = {name: value for name, value in w.items() if name not in held}
+        return w | self.method.adapted(lambda u: loss(u | held), free, settings, steps)
 
     def _row(self, batch: Batch, stepped: Params) -> dict[str, float]:
         assert isinstance(batch, EpisodeBatch)
@@ -221,7 +259,7 @@ class SupervisedLearner(Learner):
 
         yield w, fixed
         for _ in range(updates):
-            w = detached(self.method.adapted(loss, w, settings))
+            w = detached(self.inner_loop(loss, w, settings))
             yield w, fixed
 
     def evaluate(

@@ -85,8 +85,11 @@ class Recipe:
 def outline(learner: Learner) -> dict[str, dict[str, list[int]]]:
     """The shapes of a model's tensors, the trained apart from the frozen."""
     assert isinstance(learner, SupervisedLearner)
-    parts = zip(("trained", "frozen"), learner.split(learner.state["parameters"]), strict=True)
-    return {kind: {name: list(v.shape) for name, v in part.items()} for kind, part in parts}
+    params = learner.state["parameters"]
+    parts = dict(zip(("trained", "frozen"), learner.split(params), strict=True))
+    if (kept := learner.network.fixed_statistics) and not learner.settings.format1:
+        parts["fixed statistics"] = {name: params[name] for name in kept}
+    return {kind: {k: list(v.shape) for k, v in part.items()} for kind, part in parts.items()}
 
 
 def fingerprint(value: object) -> str:

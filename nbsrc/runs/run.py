@@ -87,7 +87,8 @@ class Run:
             raise BadInput(f"This run trained {needs}.")
         problem, method = self._given_problem(), self._given_method()
         traits = problem.traits | method.traits(rl="rl" in problem.traits)
-        settings = Settings(unrecorded(traits) | self.settings)
+        format1 = {"format1": self.record["format"] == 1}
+        settings = Settings(unrecorded(traits) | self.settings | format1)
         learner = Recipe(problem, method, self.seed, settings, self._model).learner()
         if self._problem and learner.problem.digest() != self.record["data"]:
             raise BadInput(f"problem differs from the {self.problem} that this run trained on.")

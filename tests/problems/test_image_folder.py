@@ -175,6 +175,25 @@ def test_every_method_beats_its_untrained_self(train, method):
     assert end["score"].mean() > start["score"].mean() + 0.1  # Two standard errors.
 
 
+@pytest.mark.parametrize("adapt_norm", [None, True])
+def test_the_built_in_network_learns_batch_norm_but_adapts_it_only_if_asked(
+    train, root, adapt_norm
+):
+    run = train(adapt_norm=adapt_norm)
+    adapted = run.adapt(root / "task0").parameters
+    held = {name for name, value in run.parameters.items() if value.equal(adapted[name])}
+    norms = {f"{layer}.{part}" for layer in (1, 5, 9, 13) for part in ("weight", "bias")}
+    assert held & norms == (set() if adapt_norm else norms)
+    assert not held & {"0.weight", "12.weight", "17.weight"}
+    assert all((run.parameters[f"{layer}.weight"] != 1).any() for layer in (1, 5, 9, 13))
+
+
+def test_joint_training_can_replace_a_normalised_head(train):
+    model = small()
+    nn.utils.parametrizations.weight_norm(model[-1])
+    assert train("joint", model=model).evaluate()["score"].notna().all()
+
+
 def test_joint_training_has_one_head_over_all_classes_and_tests_with_a_fresh_one(train):
     run = train("joint")
     assert run.parameters["17.weight"].shape == (18, 64)
