@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import TypeAdapter, ValidationError
 
-from nbsrc.parameters import RULES, BadInput
+from nbsrc.parameters import RULES, BadInput, check_rule
 from nbsrc.rules import real, whole
 
 # A task's samples are never stored here, so N may be far larger than in training.
@@ -17,11 +16,7 @@ _AXIS_LENGTH = 1_000
 
 def number(name: str, value: object) -> Any:
     """`value` as the number that `name` stands for."""
-    rule = _RULES[name]
-    try:
-        return TypeAdapter(rule.type).validate_python(value)
-    except ValidationError:
-        raise BadInput(f"{name} must be {rule.allowed}, not {value!r}.") from None
+    return check_rule(name, value, _RULES[name])
 
 
 def axis(name: str, values: ArrayLike) -> list[Any]:

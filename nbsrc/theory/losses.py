@@ -6,6 +6,7 @@ at points u of shape [..., episode, d], or at anything that broadcasts to that.
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, Self
 
 import torch
@@ -25,6 +26,11 @@ def jacobian(values: Tensor, points: Tensor) -> Tensor:
         for column in columns + 0 * points.sum()  # A constant column still needs a graph.
     ]
     return torch.stack(rows, 1).reshape(*values.shape, -1)
+
+
+def _dot(a: Tensor, b: Tensor) -> Tensor:
+    """The dot product along the last axis. torch's sum is slow on an axis of length 1 or 2."""
+    return reduce(torch.add, map(torch.mul, a.unbind(-1), b.unbind(-1)))
 
 
 class Loss(ABC):
@@ -60,13 +66,13 @@ class Quad(Loss):
         return cls(torch.full_like(c, curvature)[..., None], c)
 
     def value(self, u: Tensor) -> Tensor:
-        return torch.linalg.vecdot(u - self.c, self.gradient(u)) / 2
+        return _dot(u - self.c, self.gradient(u)) / 2
 
     def gradient(self, u: Tensor) -> Tensor:
         return self.hessian_times(u, u - self.c)
 
     def hessian_times(self, u: Tensor, v: Tensor) -> Tensor:
-        return torch.linalg.vecdot(self.P, v.unsqueeze(-2))
+        return _dot(self.P, v.unsqueeze(-2))
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,7 @@ class Wave(Loss):
         return cls(torch.full_like(b, frequency)[:, None], b)
 
     def _angle(self, u: Tensor) -> Tensor:
-        return torch.linalg.vecdot(self.a, u) - self.b
+        return _dot(self.a, u) - self.b
 
     def value(self, u: Tensor) -> Tensor:
         return 1 - self._angle(u).cos()
@@ -92,7 +98,7 @@ class Wave(Loss):
         return self._angle(u).sin().unsqueeze(-1) * self.a
 
     def hessian_times(self, u: Tensor, v: Tensor) -> Tensor:
-        return (self._angle(u).cos() * torch.linalg.vecdot(self.a, v)).unsqueeze(-1) * self.a
+        return (self._angle(u).cos() * _dot(self.a, v)).unsqueeze(-1) * self.a
 
 
 @dataclass(frozen=True)

@@ -70,7 +70,10 @@ class TheoryProblem:
 
     def episodes(self, w: Tensor, chosen: Tensor | slice = slice(None)) -> tuple[Tensor, Tensor]:
         """ℓ [..., episode] and ∇ℓ = (I − α∇²f_train)∇f_test [..., episode, d] at w [..., d]."""
-        train, test, w = self.train[chosen], self.test[chosen], w.unsqueeze(-2)
+        test, w = self.test[chosen], w.unsqueeze(-2)
+        if self.alpha == 0:  # The problems solved by hand take no inner step, and many outer ones.
+            return test.value(w), test.gradient(w)
+        train = self.train[chosen]
         u = w - self.alpha * train.gradient(w)
         slope = test.gradient(u)
         return test.value(u), slope - self.alpha * train.hessian_times(w, slope)
@@ -118,9 +121,12 @@ def _unit(angle: Tensor) -> Tensor:
     return torch.stack([angle.cos(), angle.sin()], -1)
 
 
-def _check_no_overshoot(alpha: float, name: str) -> None:
+def check_alpha(alpha: float) -> None:
+    """Refuse an inner step so long that the constants of Quad and Bump would not hold."""
     if alpha > 1:
-        raise BadInput(f"alpha must be at most 1 for {name}'s constants to hold, not {alpha:g}.")
+        raise BadInput(
+            f"alpha must be at most 1 for the test problems' constants to hold, not {alpha:g}."
+        )
 
 
 def quad(alpha: float, seed: int, radius: float = 1) -> TheoryProblem:
@@ -128,7 +134,7 @@ def quad(alpha: float, seed: int, radius: float = 1) -> TheoryProblem:
 
     An adapted point (I − αP)w + αPc lies within `reach` of every centre, which gives L and B.
     """
-    _check_no_overshoot(alpha, "Quad")
+    check_alpha(alpha)
     generator = torch.Generator().manual_seed(seed)
 
     def half() -> Quad:
@@ -155,7 +161,7 @@ def wave(alpha: float, seed: int, radius: float = math.inf) -> TheoryProblem:
 
 def bump(alpha: float, seed: int, radius: float = 6, kappa: float = 0.4) -> TheoryProblem:
     """Parabolas with a ripple of height κ < 1. Adaptation leaves W by at most ακ."""
-    _check_no_overshoot(alpha, "Bump")
+    check_alpha(alpha)
     generator = torch.Generator().manual_seed(seed)
 
     def half() -> Bump:
