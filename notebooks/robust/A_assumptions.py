@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -10,15 +10,22 @@
 # # A. The assumptions
 #
 # **What must a loss be like for the guarantees on TR-MAML to apply, and where must it be like
-# that?** Section A of Collins et al.'s supplement names five constants. We build three problems
-# whose constants are known, which the next eight notebooks use, and measure them. They hold. One
-# thing needs repair: the paper asks for them on the feasible set $W$, but the test loss is
+# that?** MAML trains a model to do well after one gradient step on a task. TR-MAML, the task-robust
+# version by Collins et al., does so for the worst task. Section A of their supplement names five
+# constants on which their guarantees rest. We build three small problems whose constants are known,
+# measure those constants, and use the problems in the next eight notebooks. One assumption needs
+# stating: the paper asks for the constants on the set $W$ of allowed parameters, but the loss is
 # evaluated after a gradient step, which can leave $W$.
+#
+# **What this assumes.** You know gradients and Hessians (matrices of second derivatives), and what
+# a convex function is. [MAML from scratch](../maml_from_scratch.ipynb) introduces the methods.
+# Numbers in brackets, such as (20), are those of the supplement's equations.
 #
 # Runs in about 10 seconds on two cores of an AMD EPYC.
 #
 # We drop the hats from the paper's constants, and write $S$ for its smoothness $\hat M$, because
-# `M` is the batch size throughout this project. Its $\alpha$ is `alpha`.
+# `M` is the batch size throughout this project. Its $\alpha$, the size of the gradient step by
+# which a model adapts, is `alpha`.
 
 # %% tags=["parameters"]
 preset = "quick"
@@ -53,6 +60,7 @@ from nbsrc.theory import (
 # %%
 presets = {"smoke": {"trials": 200}, "quick": {"trials": 3000}}
 given = notebook.start(presets, preset=preset, seed=seed, alpha=alpha, trials=trials)
+problems.check_alpha(given.alpha)
 notebook.check_size("trials", given.trials, 100_000)
 generator = torch.Generator().manual_seed(given.seed)
 
@@ -60,8 +68,10 @@ generator = torch.Generator().manual_seed(given.seed)
 # %% [markdown]
 # ## The objective, and what each constant is for
 #
-# There are $n$ tasks, and task $i$ has $m_i$ *episodes*. An episode is a pair of losses. We take
-# one gradient step on the first and are scored on the second:
+# There are $n$ tasks, and task $i$ has $m_i$ *episodes*. An episode is a pair of losses, which we
+# call its two *halves*. We *adapt* the parameters $w$ by one gradient step on the *train* half,
+# called the *inner step*, and are then scored on the *test* half. That gives the episode's loss
+# $\ell_{ij}$, and the task's loss $\hat F_i$ is the mean over its episodes:
 #
 # $$
 # \ell_{ij}(w) = f_{ij}^{\text{test}}(w - \alpha \nabla f_{ij}^{\text{train}}(w)),
@@ -70,9 +80,12 @@ generator = torch.Generator().manual_seed(given.seed)
 #
 # MAML minimises the mean of the $\hat F_i$. TR-MAML minimises the largest, by playing a game over
 # $\phi(w, p) = \sum_i p_i \hat F_i(w)$: we choose $w$ in $W$, and an opponent chooses task weights
-# $p$ that are nonnegative and sum to one. Each assumption restrains one move in that game.
+# $p$ that are nonnegative and sum to one. The paper's *Algorithm 1* plays this game by small random
+# steps, downhill in $w$ and uphill in $p$. Each constant limits one move in the game. In the table,
+# a function is $\rho$-*Lipschitz* if it changes by at most $\rho$ times the distance moved, and
+# $\nabla^2 f \succeq -HI$ means that no eigenvalue of the Hessian is below $-H$.
 #
-# | Constant | Says | Of the loss on | Keeps in check |
+# | Constant | What it says | Half | What it limits |
 # |---|---|---|---|
 # | $B$ | $\vert f \vert \le B$ | test | the opponent's step, whose gradient is the losses |
 # | $L$ | $\Vert \nabla f \Vert \le L$ | test | our step |
@@ -80,8 +93,10 @@ generator = torch.Generator().manual_seed(given.seed)
 # | $S$ | $\Vert \nabla^2 f \Vert \le S$ | train | how fast our gradient changes |
 # | $\rho$ | $\nabla^2 f$ is $\rho$-Lipschitz | train | how much adaptation bends a straight line |
 #
-# The first three are Assumption 1 and the last two are Assumption 2. We ask all five of both
-# halves, since [section E](E_smoothness.ipynb) needs the test loss to be smooth too.
+# The first three are Assumption 1 and the last two are Assumption 2. We require all five of both
+# halves, since [section E](E_smoothness.ipynb) needs the test loss to be *smooth* too, which means
+# that its curvature is bounded. We also record $\mu$, the least curvature. A loss with $\mu > 0$ is
+# called *strongly convex*.
 #
 # ## One loss by hand
 #
@@ -111,14 +126,15 @@ notebook.say(
     )
 )
 
-# %% [markdown]
+# %% [markdown] tags=["claim:CMS-A-const"]
 # ## Three problems
 #
 # Each has three tasks, with two, three and four episodes. The loss differs from episode to
 # episode, and between an episode's two halves.
 #
 # - **Quad** is $\frac12 (u - c)^\top P (u - c)$ in the plane, with curvatures from $\mu = \frac12$
-#   to $S = 1$. It stays convex under adaptation. Its slope grows without limit, so $W$ is a disc.
+#   to $S = 1$. It is still convex after the inner step. Its slope grows without limit, so $W$ is a
+#   disc.
 # - **Wave** is $1 - \cos(a^\top u - b)$ with $\| a \| = 1$. It has the constants above on
 #   the whole plane, and is not convex.
 # - **Bump** is $u^2/2 + \kappa \cos(u - b)$ on an interval. It is strongly convex, with
@@ -131,7 +147,7 @@ family = {
     "Bump": problems.bump(given.alpha, given.seed),
 }
 fig, axes = plt.subplots(1, 3, figsize=(8, 3.2))
-for ax, name, reach, title in [(axes[0], "Quad", 1, "one valley"), (axes[1], "Wave", 7, "many")]:
+for ax, name, reach, title in [(axes[0], "Quad", 1, "bowls"), (axes[1], "Wave", 7, "ripples")]:
     side = torch.linspace(-reach, reach, 120, dtype=torch.float64)
     worst = family[name].tasks(torch.cartesian_prod(side, side))[0].amax(-1).view(120, 120)
     filled = ax.contourf(side, side, worst.T, 12, cmap="viridis")
@@ -151,7 +167,7 @@ show(
 
 # %% [markdown]
 # The constants of Quad and Bump come from the triangle inequality, so they should be safe and
-# somewhat generous. We probe both halves of every episode at random points of $W$, and at the
+# somewhat generous. We measure both halves of every episode at random points of $W$, and at the
 # points that adaptation sends those to.
 
 
@@ -173,21 +189,22 @@ found = pd.DataFrame({k: {**v[ceilings].max(), "mu": v["mu"].min()} for k, v in 
 cells = stated.map("{:.3g}".format) + " (" + (found.round(9) + 0).map("{:.3g}".format) + ")"
 table(
     cells.rename(index={"rho": "ρ", "mu": "μ"}).reset_index(names="constant"),
-    "The stated constant, and in brackets the extreme that we measured. The first five rows are "
-    "ceilings. The last, the least curvature, is a floor.",
+    "The stated constant, and in brackets the most extreme value that we measured. The first five "
+    "rows are upper bounds. The last, the least curvature, is a lower bound.",
 )
 
-# %% [markdown]
-# ## Where the constants must hold (erratum C2)
+# %% [markdown] tags=["claim:C2"]
+# ## An assumption to state: where the constants hold (erratum C2)
 #
-# Why probe the adapted points? Assumption 1 bounds the test loss for $w \in W$, but the test loss
-# is never evaluated at $w$. It is evaluated at $w - \alpha \nabla f^{\text{train}}(w)$, and nothing
-# projects that back.
+# Why measure at the adapted points? Assumption 1 bounds the test loss for $w \in W$, but the test
+# loss is never evaluated at $w$. It is evaluated at $w - \alpha \nabla f^{\text{train}}(w)$, and
+# nothing moves that point back into $W$.
 #
 # Let $W = [-1, 1]$, with train loss $(w - 10)^2/2$, test loss $u^2/2$ and $\alpha = \frac12$. On
 # $W$ the test loss has slope at most $L = 1$, and $H = 0$. But $w = 0$ adapts to $u = 5$, where the
-# slope is 5, and the chain rule multiplies that by $1 - \alpha$. Step (20) of the paper's Lemma 1
-# would cap the squared gradient at $(1 + \alpha H)^2 L^2 = 1$; we expect $2.5^2$.
+# slope is 5, and the chain rule multiplies that by $1 - \alpha$. So the squared gradient of the
+# episode's loss is $2.5^2 = 6.25$. Step (20) of the paper's Lemma 1 bounds it by
+# $(1 + \alpha H)^2 L^2$, which is only 1.
 
 # %%
 runaway = TheoryProblem(Quad.on_line(10), Quad.on_line(0), sizes=(1,), alpha=0.5, radius=1)
@@ -212,7 +229,8 @@ table(
             "bound (20)": [printed_L**2, repaired_L**2],
             "squared gradient": squared,
         }
-    )
+    ),
+    "The bound holds once $L$ is measured where the test loss is used.",
 )
 
 
@@ -221,8 +239,8 @@ table(
 # Every later proof then goes through, and when $W$ is the whole space nothing changes at all. The
 # authors may well have meant this.
 #
-# The escape is not exotic. It can happen whenever a task's own optimum lies outside $W$, as it does
-# in Quad.
+# Leaving $W$ is not unusual. It can happen whenever a task's own optimum lies outside $W$, as it
+# does in Quad.
 
 
 # %%
@@ -240,7 +258,7 @@ def outlines(alpha: float) -> pd.DataFrame:
 
 
 window = alt.Scale(domain=[-2, 2])
-view = chart(title="Adaptation shrinks W and carries it off", width=300, height=300)
+view = chart(title="Where one inner step sends the set W", width=300, height=300)
 view = view.mark_line().encode(
     x=alt.X("x:Q", title="first coordinate", scale=window),
     y=alt.Y("y:Q", title="second coordinate", scale=window),
@@ -259,29 +277,97 @@ explore(
 # ## Verdicts
 
 # %%
+constants_claim = claims.claim(
+    "CMS-A-const",
+    "Our three test problems have the constants of Assumptions 1 and 2, both on the set $W$ "
+    "and at the points that adaptation leads to.",
+    *(
+        claims.at_most(f"{k}'s constants", found[k][ceilings], stated[k][ceilings], 1e-12)
+        for k in family
+    ),
+    claims.at_most(
+        r"stated $\mu$ against the least curvature", stated.loc["mu"], found.loc["mu"], 1e-12
+    ),
+    claims.equal(
+        "one wave reaches all six constants", list(by_hand.values()), stated["Wave"], 1e-12
+    ),
+    ours=True,
+)
+
+# %%
+printed_claim = claims.claim(
+    "C2",
+    "As printed, the gradient bound (20) needs the test loss's slope to be at most $L$ only "
+    "on $W$.",
+    claims.at_most("squared gradient", squared, printed_L**2, 1e-12),
+    section="A",
+    note="Every result stands once the constants are assumed at the adapted points too.",
+)
+
+# %%
 slack = (stated / found).loc[["B", "L"]].to_numpy()
 notebook.conclude(
     f"On our three test problems the stated bounds on loss and slope are {slack.min():.2f} to "
     f"{slack.max():.2f} times what we measure, adapted points included. Those points matter: with "
-    f"constants taken on $W$ alone, as Assumption 1 is printed, a squared gradient of {squared:g} "
-    f"meets a bound of {printed_L**2:g}.",
-    claims.claim(
-        "CMS-A-const",
-        "Quad, Wave and Bump have the constants of Assumptions 1 and 2, on W and at adapted "
-        "points.",
-        *(
-            claims.at_most(name, found.loc[ceilings, name], stated.loc[ceilings, name], 1e-12)
-            for name in family
-        ),
-        claims.at_most("μ against least curvature", stated.loc["mu"], found.loc["mu"], 1e-12),
-        claims.equal("Wave attains all six", list(by_hand.values()), stated["Wave"], 1e-12),
-        ours=True,
-    ),
-    claims.claim(
-        "C2",
-        "As printed: a test loss that is L-Lipschitz on W gives the gradient bound (20).",
-        claims.at_most("squared gradient", squared, printed_L**2, 1e-12),
-        section="A",
-        note="The results survive once the constants also hold at adapted points.",
-    ),
+    f"the constants taken on $W$ alone, as Assumption 1 is printed, a squared gradient of "
+    f"{squared:g} exceeds its bound of {printed_L**2:g}. Stating that assumption restores "
+    "the bound.",
+    constants_claim,
+    printed_claim,
 )
+
+# %% [markdown]
+# ## Exercises
+
+# %% [markdown]
+# **Exercise 1.** Work out $B$, $L$, $H$, $S$ and $\rho$ for the faster wave $f(u) = 1 - \cos 3u$.
+# Check your answer with `measure`.
+#
+# <details><summary>Solution</summary>
+#
+# Each derivative brings out a factor of 3, so $B = 2$, $L = 3$, $H = S = 9$ and $\rho = 27$. The
+# extremes are at $3u = 0$, $\pi/2$ and $\pi$.
+#
+# ```python
+# fast = measure(Wave.on_line(0, 0, 0, frequency=3), doubles([[0], [math.pi / 6], [math.pi / 3]]))
+# assert [round(fast[name], 9) for name in ceilings] == [2, 3, 9, 9, 27]
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 2.** Keep $W = [-1, 1]$, and let the train loss be $(w - c)^2/2$ with
+# $0 < \alpha \le 1$. For which centres $c$ does the inner step keep all of $W$ inside $W$?
+#
+# <details><summary>Solution</summary>
+#
+# The step sends $w$ to $(1 - \alpha) w + \alpha c$, which lies between $w$ and $c$. That stays
+# inside for every $w$ exactly when $c$ is in $W$. So the printed assumption is enough for such
+# bowls if every task's optimum is allowed.
+#
+# ```python
+# for c in (-2, -1, 0.3, 1, 1.01):
+#     for step in (0.1, 0.5, 1):
+#         moved = W - step * Quad.on_line(c).gradient(W)
+#         assert bool(moved.abs().max() <= 1 + 1e-12) == (abs(c) <= 1)
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 3.** The game replaces the largest task loss by the largest value of $\phi(w, p)$ over
+# the weights $p$. Show that these are equal, and test it on Quad with random weights.
+#
+# <details><summary>Solution</summary>
+#
+# A weighted mean cannot exceed its largest term, and it equals that term when all the weight is
+# there. So the opponent's best move is to put all the weight on the worst task.
+#
+# ```python
+# F = family["Quad"].tasks(doubles([0.2, -0.4]))[0]
+# p = torch.rand(1000, 3, generator=generator, dtype=torch.float64).pow(8)
+# phi = p / p.sum(1, keepdim=True) @ F
+# assert F.max() - 1e-3 < phi.max() <= F.max() + 1e-12
+# ```
+#
+# </details>

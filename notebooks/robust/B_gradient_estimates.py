@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -9,16 +9,22 @@
 # %% [markdown]
 # # B. The gradient estimates
 #
-# **Algorithm 1 sees a few episodes at a time. Do its two gradient estimates point the right way on
+# **TR-MAML sees only a few episodes at a time. Do its two gradient estimates point the right way on
 # average, and how large can they get?** This is Lemma 1, proved in section B of Collins et al.'s
 # supplement. We list every batch that the algorithm could draw, so no answer here has sampling
-# error. Both estimates are unbiased, and both bounds on their size can be reached exactly. The
-# bound for $w$ needs a condition that the paper leaves out.
+# error. Both estimates are *unbiased*, which means right on average, and both bounds on their size
+# can be reached exactly. The bound for the parameters needs an assumption that the paper leaves
+# implicit.
+#
+# **What this assumes.** You know expectations and the chain rule. From [section
+# A](A_assumptions.ipynb) you need the game $\phi(w, p)$ between the parameters $w$ and the task
+# weights $p$, which the paper's Algorithm 1 (TR-MAML) plays, and our test problem Wave. Numbers in
+# brackets, such as (15), are those of the supplement's equations.
 #
 # Runs in about 10 seconds on two cores of an AMD EPYC.
 #
-# Our `M` is the paper's batch size $C$, and our $S$ is its smoothness $\hat M$. The constants
-# $B$, $L$ and $H$ are those of [section A](A_assumptions.ipynb).
+# Our `M` is the paper's batch size $C$, and our $S$ is its smoothness $\hat M$. As in section A,
+# $B$ bounds a loss, $L$ bounds its slope, and its curvature lies between $-H$ and $S$.
 
 # %% tags=["parameters"]
 preset = "quick"
@@ -57,12 +63,14 @@ if given.alpha > 10:
         f"alpha must be at most 10 for accurate finite differences, not {given.alpha:g}."
     )
 
-# %% [markdown]
+# %% [markdown] tags=["claim:CMS-B1-unbiased"]
 # ## Two tasks, one draw
 #
-# The gradient of $\phi(w, p) = \sum_i p_i \hat F_i(w)$ in $p$ is the list of task losses, and in
-# $w$ it is the weighted sum of task gradients. Algorithm 1 draws $M$ tasks $i_k$ *uniformly*, not
-# from $p$, takes one episode of each, and forms
+# There are $n$ tasks, with losses $\hat F_i$. The gradient of $\phi(w, p) = \sum_i p_i \hat F_i(w)$
+# in $p$ is the list of task losses, and in $w$ it is the weighted sum of task gradients. Algorithm
+# 1 draws $M$ tasks $i_k$ *uniformly*, not according to $p$, and takes one episode of each. With
+# $\ell_k$ for the loss of the $k$-th episode, and $e_i$ for the vector that has a 1 in place $i$
+# and zeros elsewhere, its estimates are
 #
 # $$
 # \hat g_w = \frac{n}{M} \sum_{k=1}^M p_{i_k} \nabla \ell_k(w), \qquad
@@ -74,19 +82,18 @@ if given.alpha > 10:
 # zero is still looked at, so it can win its weight back.
 #
 # Try it with losses $(w + 1)^2/2$ and $(w - 3)^2/2$, no adaptation, $w = 0$ and
-# $p = (\frac34, \frac14)$. The true gradients are $\frac34 \cdot 1 - \frac14 \cdot 3 = 0$ and
-# $(\frac12, \frac92)$.
+# $p = (\frac34, \frac14)$. The true gradient in $w$ is $\frac34 \cdot 1 - \frac14 \cdot 3 = 0$, and
+# in $p$ it is $(\frac12, \frac92)$.
 
 # %%
 bowls = Quad.on_line(-1, 3)
 pair = TheoryProblem(bowls, bowls, sizes=(1, 1), alpha=0)
 chance, g_w, g_p = every_batch(pair, doubles([0]), doubles([0.75, 0.25]), M=1)
 draws = torch.cat([g_w, g_p], 1)
-listed = pd.DataFrame(
-    torch.cat([draws, (chance @ draws)[None]]).numpy(), columns=["ĝ_w", "ĝ_p, first", "ĝ_p, second"]
-)
+columns = ["estimate for w", "for the first weight", "for the second weight"]
+listed = pd.DataFrame(torch.cat([draws, (chance @ draws)[None]]).numpy(), columns=columns)
 listed.insert(0, "the batch", ["task 1", "task 2", "on average"])
-table(listed, "Neither draw is near the truth. Compare the last row with it.")
+table(listed, "Neither draw is near the true gradients, but their average equals them.")
 
 # %% [markdown]
 # ## Every batch of Wave
@@ -99,7 +106,8 @@ table(listed, "Neither draw is near the truth. Compare the last row with it.")
 # $$
 #
 # Wave has nine episodes, so the batches can still be listed with their chances. Their mean should
-# equal the slope of $\phi$, which we get separately, by central differences of its *values*.
+# equal the slope of $\phi$, which we measure separately by *finite differences*: we nudge each
+# coordinate up and down, and see how much $\phi$ changes.
 
 # %%
 wave = problems.wave(given.alpha, given.seed)
@@ -129,12 +137,15 @@ def cloud(alpha: float, M: int) -> pd.DataFrame:
     problem = problems.wave(alpha, given.seed)
     chance, g_w, _ = every_batch(problem, w, p, M)
     x, y = torch.cat([g_w, slope_of_phi(problem)[None, :2]]).T.numpy()
-    return pd.DataFrame({"x": x, "y": y, "chance": [*chance.tolist(), 0.0]})
+    dots = pd.DataFrame({"x": x, "y": y, "chance": [*chance.tolist(), 0.0]}).round({"x": 2, "y": 2})
+    merged = dots[:-1].groupby(["x", "y"], as_index=False).sum()  # Keeps a large M quick to draw.
+    return pd.concat([merged, dots[-1:]])
 
 
+# %%
 base = chart(width=420, height=300).encode(
-    x=alt.X("x:Q", title="first coordinate of ĝ_w", scale=alt.Scale(domain=[-1.5, 1])),
-    y=alt.Y("y:Q", title="second coordinate", scale=alt.Scale(domain=[-0.6, 0.6])),
+    x=alt.X("x:Q", title="first coordinate of the estimate").scale(domain={"unionWith": [-1.5, 1]}),
+    y=alt.Y("y:Q", title="second coordinate").scale(domain={"unionWith": [-0.6, 0.6]}),
 )
 batches = base.transform_filter("datum.chance > 0").mark_circle(color=BLUE, opacity=0.5, clip=True)
 target = base.transform_filter("datum.chance == 0").mark_point(
@@ -144,19 +155,20 @@ dots = batches.encode(size=alt.Size("chance:Q", scale=alt.Scale(range=[0, 200]),
 explore(
     cloud,
     (dots + target).properties(title="Larger batches close in on the true gradient"),
-    "Each dot is a possible batch, with area in proportion to its chance. The cross is the true "
-    "gradient and the dots' centre of mass. At `M` = 1 the three clusters are the three tasks, "
-    "which pull different ways.",
-    start={"alpha": given.alpha, "M": min(given.M, 4)},
+    "Each dot is a value that the estimate $\\hat g_w$ can take, with an area in proportion to its "
+    "chance. The cross is the true gradient, which is also the dots' centre of mass. Set `M` to 1 "
+    "to see the nine episodes one by one.",
+    start={"alpha": given.alpha, "M": given.M},
     alpha=[0.0, 0.25, 0.5, 1.0],
     M=[1, 2, 3, 4],
 )
 
 
-# %% [markdown]
+# %% [markdown] tags=["claim:CMS-B2-gp", "claim:CMS-B2-gw"]
 # ## How large the estimates get
 #
-# The step sizes of every later theorem come from two second moments:
+# The step sizes of every later theorem come from the two estimates' *second moments*, which are
+# their mean squared lengths:
 #
 # $$
 # \mathbb E \| \hat g_p \|^2 \le G_p^2 = \frac{n (n + M - 1)}{M} B^2, \qquad
@@ -164,8 +176,8 @@ explore(
 # $$
 #
 # For $p$, replace every loss by $B$. Entry $i$ is then $nB/M$ times the number of draws of task
-# $i$, a binomial count whose second moment is known. Nothing else is given away, so the bound is
-# exact when all losses equal $B$.
+# $i$, a binomial count whose second moment is known. The proof makes no other approximation, so the
+# bound is exact when all losses equal $B$.
 #
 # For $w$, a mean of $M$ draws is no larger in mean square than one draw, which is at worst
 # $n p_i$ times a gradient of length $(1 + \alpha H) L$. So equality needs $M = 1$, all the weight
@@ -194,8 +206,8 @@ bound_p = np.array([bounds.G_p(wave, M) ** 2 for M in sizes])
 # %%
 fig, axes = plt.subplots(1, 2, figsize=(8, 3.2))
 panels = [
-    ("p", "exact at every batch size", bound_p, worst_p, typical_p),
-    ("w", "exact for a batch of one", bound_w, worst_w, typical_w),
+    ("p", "the bound is reached at every $M$", bound_p, worst_p, typical_p),
+    ("w", "it is reached at $M = 1$", bound_w, worst_w, typical_w),
 ]
 for ax, (name, title, bound, worst, typical) in zip(axes, panels, strict=True):
     ax.plot(sizes, bound, color=GREY, label="bound")
@@ -206,12 +218,12 @@ for ax, (name, title, bound, worst, typical) in zip(axes, panels, strict=True):
 show(
     fig,
     "Exact second moments against (15) and (24). The bound for $w$ ignores the batch size; "
-    "[section F](F_variance.ipynb) recovers what a larger batch buys.",
+    "[section F](F_variance.ipynb) shows what a larger batch gains.",
 )
 
 
-# %% [markdown]
-# ## When the inner step overshoots (erratum C1)
+# %% [markdown] tags=["claim:C1"]
+# ## An assumption to state: the inner step must not overshoot (erratum C1)
 #
 # Step (19) takes $\| I - \alpha \nabla^2 f^{\text{train}} \| \le 1 + \alpha H$. With
 # curvatures from $-H$ to $S$, that matrix has eigenvalues from $1 - \alpha S$ to $1 + \alpha H$,
@@ -243,63 +255,131 @@ fig, ax = plt.subplots(figsize=(7, 3))
 ax.plot(alphas, steep["printed"], "--", color=RED, label="printed bound")
 ax.plot(alphas, steep["corrected"], color=GREEN, label="corrected bound")
 ax.plot(alphas, steep["actual"], "o", color=BLUE, label="actual", markersize=4)
-ax.set(title=r"The printed bound fails once $\alpha S > 2$", xlabel=r"$\alpha$")
+ax.set(title=r"The printed bound needs $\alpha S \leq 2$", xlabel=r"$\alpha$")
 ax.set_ylabel(r"$\|\hat g_w\|^2$")
 show(name_curves(ax), "One task with one episode, at $w = 0$.")
 
 # %% [markdown]
-# The failure needs an inner step so long that it makes the train loss worse, which nobody would
-# choose. Lemma 2 assumes $\alpha S < 1$ anyway. Elsewhere, add the condition or use the corrected
-# factor: only the constant $G_w$ changes, and no rate does.
+# Exceeding the bound takes an inner step so long that it makes the train loss worse, which nobody
+# would choose. Lemma 2 assumes $\alpha S < 1$ anyway. Elsewhere, add the condition or use the
+# corrected factor: only the constant $G_w$ changes, and no rate does.
 #
 # ## Verdicts
 
 # %%
 unbiased_claim = claims.claim(
     "CMS-B1-unbiased",
-    "ĝ_w and ĝ_p are unbiased estimates of φ's gradients.",
+    r"The estimates $\hat g_w$ and $\hat g_p$ equal the true gradients on average.",
     # The differences have rounding error of about 1e-16/h and truncation error of about h².
-    claims.equal("mean against finite differences", mean, truth, 1e-7),
+    claims.equal("their mean against finite differences", mean, truth, 1e-7),
 )
 
 # %%
 g_p_claim = claims.claim(
     "CMS-B2-gp",
-    "E‖ĝ_p‖² ≤ n(n + M − 1)B²/M for batches of M.",
-    claims.at_most("Wave", typical_p, bound_p),
-    claims.equal("equality when every loss is B", worst_p, bound_p, 1e-10),
+    r"The estimate for the task weights has $\mathbb{E}\|\hat g_p\|^2 \le n(n + M - 1)B^2/M$.",
+    claims.at_most("second moment on Wave", typical_p, bound_p),
+    claims.equal("equality when every loss is $B$", worst_p, bound_p, 1e-10),
 )
 
 # %%
 g_w_claim = claims.claim(
     "CMS-B2-gw",
-    "E‖ĝ_w‖² ≤ n(1 + αH)²L² if αS ≤ 2 + αH, and in general with max(1 + αH, αS − 1).",
-    claims.at_most("Wave", typical_w, bound_w),
+    r"The estimate for the parameters has "
+    r"$\mathbb{E}\|\hat g_w\|^2 \le n(1 + \alpha H)^2 L^2$ if "
+    r"$\alpha S \le 2 + \alpha H$. For a longer inner step, $\alpha S - 1$ replaces "
+    r"$1 + \alpha H$.",
+    claims.at_most("second moment on Wave", typical_w, bound_w),
     claims.equal("equality in the worst case", worst_w[0], bound_w[0], 1e-10),
-    claims.at_most("with overshoot", steep["actual"], steep["corrected"], 1e-10),
+    claims.at_most(
+        "second moment when the inner step overshoots", steep["actual"], steep["corrected"], 1e-10
+    ),
 )
 
 # %%
 last = steep.iloc[-1]
 printed_claim = claims.claim(
     "C1",
-    "As printed: E‖ĝ_w‖² ≤ n(1 + αH)²L², whatever the inner learning rate.",
-    claims.at_most("train loss 2w², α = 1", last["actual"], last["printed"], 1e-10),
+    r"As printed, $\mathbb{E}\|\hat g_w\|^2 \le n(1 + \alpha H)^2 L^2$ whatever the size of the "
+    "inner step.",
+    claims.at_most(
+        r"second moment with the train loss $2w^2$ and $\alpha = 1$",
+        last["actual"],
+        last["printed"],
+        1e-10,
+    ),
     section="B.2",
-    note="It holds when αS ≤ 2 + αH, for smoothness S. The rates survive.",
+    note=r"It holds when $\alpha S \le 2 + \alpha H$, for curvatures up to $S$. No rate changes.",
 )
 
 # %%
 here = sizes.index(given.M)
 notebook.conclude(
-    f"Averaged over every possible batch, Algorithm 1's estimates are within {bias:.0e} of the "
-    f"true gradients. The bounds on their second moments exceed the truth by factors of "
-    f"{bound_w[here] / typical_w[here]:.0f} ($w$) and {bound_p[here] / typical_p[here]:.0f} ($p$) "
-    f"on Wave, and of {bound_w[0] / worst_w[0]:.2f} and {bound_p[0] / worst_p[0]:.2f} in the worst "
-    f"case. An inner step that overshoots gives {last['actual']:g} against a printed bound of "
-    f"{last['printed']:g}.",
+    f"Averaged over every possible batch, TR-MAML's two gradient estimates are within {bias:.0e} "
+    "of the true gradients. On our test problem, the bounds on their mean squared lengths are "
+    f"{bound_w[here] / typical_w[here]:,.0f} times the true value for the parameters, and "
+    f"{bound_p[here] / typical_p[here]:,.0f} times for the task weights. In the worst case those "
+    f"ratios are {bound_w[0] / worst_w[0]:.2f} and {bound_p[0] / worst_p[0]:.2f}. The first bound "
+    f"assumes that the inner step does not overshoot: one that does gives {last['actual']:g}, "
+    f"which exceeds the printed bound of {last['printed']:g}.",
     unbiased_claim,
     g_p_claim,
     g_w_claim,
     printed_claim,
 )
+
+# %% [markdown]
+# ## Exercises
+
+# %% [markdown]
+# **Exercise 1.** Suppose that the two-task example drew its task according to
+# $p = (\frac34, \frac14)$, and not uniformly, but kept the same formulas. What would the two
+# estimates be on average?
+#
+# <details><summary>Solution</summary>
+#
+# The two draws give $\hat g_w = \pm\frac32$, and $\hat g_p = (1, 0)$ or $(0, 9)$. The new chances
+# make their means $\frac34$ and $(\frac34, \frac94)$, so both are biased. The hard task looks half
+# as bad as it is, because it is seldom drawn.
+#
+# ```python
+# _, g_w, g_p = every_batch(pair, doubles([0]), doubles([0.75, 0.25]), M=1)
+# biased = doubles([0.75, 0.25]) @ torch.cat([g_w, g_p], 1)
+# assert torch.allclose(biased, doubles([0.75, 0.75, 2.25]))
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 2.** Derive (15) for the case in which every loss equals $B$. What is the second moment
+# of $\hat g_p$ for $n = 3$, $M = 4$ and $B = 2$, and what does it tend to as the batch grows?
+#
+# <details><summary>Solution</summary>
+#
+# A task's count has mean $M/n$ and variance $(M/n)(1 - 1/n)$, so its mean square is
+# $M(n + M - 1)/n^2$. Multiply by $(nB/M)^2$ and add over the $n$ tasks to get (15), which is 18
+# here. It tends to $nB^2 = 12$, the squared length of the true gradient.
+#
+# ```python
+# assert math.isclose(moments(highest, origin, corner, M=4)[1], 18)
+# assert math.isclose(bounds.G_p(highest, M=10**9) ** 2, 12, rel_tol=1e-6)
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 3.** For the train loss $2w^2$, find the inner step $\alpha$ at which the printed bound
+# starts to be exceeded. What does a step of that size do to the train loss?
+#
+# <details><summary>Solution</summary>
+#
+# The gradient is $1 - 4\alpha$, whose square passes 1 at $\alpha = \frac12$. That step sends $w$ to
+# $-w$, so the train loss does not fall at all. Any longer step raises it.
+#
+# ```python
+# assert math.isclose(overshoot(0.5)["actual"], overshoot(0.5)["printed"])
+# assert overshoot(0.49)["actual"] < 1 < overshoot(0.51)["actual"]
+# assert (1 - 0.5 * Quad.on_line(0, curvature=4).gradient(doubles([[1]]))).item() == -1
+# ```
+#
+# </details>

@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -9,15 +9,21 @@
 # %% [markdown]
 # # C. The convex rate
 #
-# **When every task's loss is convex, how soon does Algorithm 1 solve the worst-task problem?**
-# Theorem 1, proved in section C of Collins et al.'s supplement, promises an error of order
-# $1/\sqrt T$ after $T$ steps. We compute that error exactly, as a duality gap. The bound holds
-# with a wide margin, and the exponent is right: noise alone keeps the gap from falling faster.
+# **When every task's loss is convex, how soon does TR-MAML solve the worst-task problem?** Theorem
+# 1, proved in section C of Collins et al.'s supplement, promises an error of order $1/\sqrt T$
+# after $T$ steps. We compute that error exactly, hold it against the bound, and show on a problem
+# with two tasks that noise alone keeps it from falling faster.
+#
+# **What this assumes.** You know convex functions and stochastic gradient descent. From [section
+# A](A_assumptions.ipynb) you need the game $\phi(w, p)$ between the parameters $w$ and the task
+# weights $p$, which the paper's Algorithm 1 (TR-MAML) plays, and our test problem Quad. Numbers in
+# brackets, such as (35), are those of the supplement's equations.
 #
 # Runs in about 20 seconds on two cores of an AMD EPYC.
 #
 # Our `M` is the paper's batch size $C$ (its $\hat M$, a smoothness constant, plays no part here),
-# `eta_p` is its $\eta_p$, and $R$ is its $R_{\mathcal W}$, the radius of $W$.
+# and $R$ is its $R_{\mathcal W}$, the radius of the set $W$ of allowed parameters. The learning
+# rates of $w$ and $p$ are $\eta_w$ and $\eta_p$, and the second is our parameter `eta_p`.
 
 # %% tags=["parameters"]
 preset = "quick"
@@ -50,6 +56,7 @@ presets = {
 given = notebook.start(
     presets, preset=preset, seed=seed, alpha=alpha, M=M, eta_p=eta_p, trials=trials
 )
+problems.check_alpha(given.alpha)
 replicas.check_trials(given.trials)
 generator = torch.Generator().manual_seed(given.seed)
 
@@ -64,13 +71,14 @@ generator = torch.Generator().manual_seed(given.seed)
 # \text{gap}(w, p) = \max_{q} \phi(w, q) - \min_{u \in W} \phi(u, p).
 # $$
 #
-# The first term is the worst task's loss at $w$. The second is below the best achievable
-# worst-task loss. So a small gap certifies $w$ without our knowing the optimum.
+# The first term is the worst task's loss at $w$. The second is the loss of the *best reply* to the
+# weights $p$, and it is never above the best achievable worst-task loss. So a small gap proves that
+# $w$ is nearly optimal, although we do not know the optimum.
 #
 # Take two tasks with losses $(w + 1)^2/2$ and $(w - 1)^2/2$ on $W = [-1, 1]$, and no adaptation.
 # The worst loss is $(1 + \vert w \vert)^2/2$. Against weights $p$ the best reply is
-# $u = p_2 - p_1$, with loss $2 p_1 p_2$. Their difference vanishes only at $w = 0$ and equal
-# weights.
+# $u = p_2 - p_1$, with loss $2 p_1 p_2$. The gap is the difference of these two, and it vanishes
+# only at $w = 0$ and equal weights.
 #
 # For any quadratic losses, the best reply minimises a bowl over a disc. It is
 # $u = -(A + \lambda I)^{-1} b$, for the bowl's Hessian $A$, its slope $b$ at the origin, and the
@@ -101,13 +109,15 @@ notebook.say(
 )
 
 
-# %% [markdown]
+# %% [markdown] tags=["claim:CMS-C-thm1"]
 # ## Why the output is an average
 #
-# In this game the iterates chase each other. When $w$ leans towards one task the other gains
-# weight, which pulls $w$ back and past the middle, and noise keeps the chase going. Convexity
-# says that the gap of the *average* iterate is at most the average of what the two players lose by
-# not knowing the future. The proof bounds that in three parts, for each player:
+# In this game the *iterates*, which are the values of $w$ and $p$ at each step, chase each other.
+# When $w$ leans towards one task the other gains weight, which pulls $w$ back and past the middle,
+# and noise keeps the chase going. So the algorithm returns the *average* of its iterates. By
+# convexity, the gap of that average is at most the two players' *regret*: how much worse they did
+# per step than if each had known the future and kept to one best move. The proof bounds each
+# player's regret in three parts:
 #
 # $$
 # \mathbb E \, \text{gap} \le
@@ -116,8 +126,9 @@ notebook.say(
 # + \underbrace{\frac{R G_w + G_p}{\sqrt T}}_{\text{noise}}. \tag{35}
 # $$
 #
-# Here $G_w$ and $G_p$ are the [sizes of the gradient estimates](B_gradient_estimates.ipynb). Small
-# steps travel slowly and large ones jitter. The first two parts balance at
+# Here $G_w$ and $G_p$ bound the [sizes of the gradient estimates](B_gradient_estimates.ipynb).
+# Small steps take long to travel to the solution, and large ones jump around it. The first two
+# parts balance at
 #
 # $$
 # \eta_w = \frac{2R}{G_w \sqrt T}, \quad \eta_p = \frac{2}{G_p \sqrt T}, \quad \text{which gives}
@@ -152,13 +163,16 @@ def experiment(problem: TheoryProblem, start: list[float], T: int, M: int, **ste
 
 
 # %% [markdown]
-# We run this twice. The two-task game starts *at its solution*, so there is nothing to travel and
-# any gap is noise. We can predict it. Each draw tips the weights one way or the other by a coin
-# toss, and they stay near a half only if the difference between the two losses, $2w$, cancels those
-# tosses on average. So the average $w$ is half the mean of $T$ random signs, and for large $T$ the
-# gap is about $1/\sqrt{2 \pi T}$. Short runs, whose steps are long, lie above this and steepen a
-# fitted slope. Quad starts at the edge of $W$, and its gap may fall faster for as long as travel
-# dominates.
+# We run the algorithm on two problems. The two-task game starts *at its solution*, so there is
+# nothing to travel and any gap is noise. We can predict it. Each draw tips the weights one way or
+# the other by a coin toss, and they stay near a half only if the difference between the two losses,
+# $2w$, cancels those tosses on average. So the average $w$ is half the mean of $T$ random signs,
+# and for large $T$ the gap is about $1/\sqrt{2 \pi T}$. On logarithmic axes that is a line of slope
+# $-\frac12$. Short runs take long steps and lie above this line, which makes a fitted slope
+# steeper.
+#
+# The second problem is Quad, started at the edge of $W$. Its gap may fall faster for as long as
+# travel is the largest part.
 
 # %%
 quad, edge = problems.quad(given.alpha, given.seed), [0.0, 1.0]
@@ -186,9 +200,9 @@ notebook.say(
     f"(standard error {longest['error']:.4f}), where we predicted "
     f"{(2 * math.pi * longest['T']) ** -0.5:.4f}. The bound is {margin.min():.0f} to "
     f"{margin.max():.0f} times the gap. It has to allow for the largest loss and slope anywhere, "
-    f"at every step, while the runs spend their time near the solution. In the two-task game the "
-    f"last iterate's slope is ${claims.log_slope(noise['T'], noise['last']):.2f}$: the theorem is "
-    f"about the average."
+    f"at every step, while the runs spend their time near the solution. The theorem is about the "
+    "average, and not about the last iterate, whose gap in the two-task game has slope "
+    f"${claims.log_slope(noise['T'], noise['last']):.2f}$."
 )
 
 # %% [markdown]
@@ -202,18 +216,20 @@ T = 256
 tuned = theorem_steps(quad, T, given.M)["eta_p"]
 rates = sorted({0.0, tuned / 10, tuned, given.eta_p, tuned * 10, tuned * 100})
 own = pd.DataFrame(experiment(quad, edge, T, given.M, eta_p=rate_p) for rate_p in rates)
-own = own.assign(eta_p=rates, choice=["(36)" if r == tuned else "" if r else "MAML" for r in rates])
-table(
-    own[["eta_p", "choice", "gap", "error", "(35)"]].rename(
-        columns={"error": "standard error", "(35)": "bound (35)"}
-    ),
-    f"Quad after {T} steps, with $\\eta_w$ from (36).",
-    digits=3,
-)
+labels = {given.eta_p: "your parameter", tuned: "the theorem's", 0.0: "MAML"}
+shown = {
+    "weights' step": rates,
+    "choice": [labels.get(rate_p, "") for rate_p in rates],
+    "duality gap": own["gap"],
+    "standard error": own["error"],
+    "bound (35)": own["(35)"],
+}
+table(pd.DataFrame(shown), f"Quad after {T} steps, with $\\eta_w$ from (36).", digits=3)
 
 
 # %% [markdown]
-# To see what $\eta_p$ does, follow one run's weights, and each task's loss at the average so far.
+# To see what $\eta_p$ does, follow one run's weights, and each task's loss at the average of the
+# iterates so far.
 
 
 # %%
@@ -232,19 +248,17 @@ def one_run(eta_p: float, alpha: float, M: int) -> pd.DataFrame:
 
 
 # %%
-curves = chart(width=300).mark_line(clip=True).encode(x=alt.X("t:Q", title="step"), color="task:N")
+curves = chart(width=270).mark_line(clip=True).encode(x=alt.X("t:Q", title="step"), color="task:N")
 weights = curves.encode(y=alt.Y("p:Q", title="weight", scale=alt.Scale(domain=[0, 1])))
 losses = curves.encode(
-    y=alt.Y("F:Q", title="loss at the average w", scale=alt.Scale(domain=[0, 1.2]))
+    y=alt.Y("F:Q", title="loss at the average w", scale=alt.Scale(domain={"unionWith": [0, 1.2]}))
 )
 explore(
     one_run,
-    weights.properties(title="The weights chase the worst task")
-    | losses.properties(title="The average evens the losses out"),
-    "One run on Quad, from the centre, with $\\eta_w = 0.2$. At `eta_p` = 0 the other two tasks "
-    "outvote the first. Raise it and the worst loss comes down, until the weights are mostly "
-    "noise; a larger `M` calms them. A larger `alpha` lowers every loss, and with it the force on "
-    "the weights.",
+    weights.properties(title="Each task's weight") | losses.properties(title="Each task's loss"),
+    "One run on Quad, from the centre, with $\\eta_w = 0.2$. Tasks 2 and 3 are alike. Set `eta_p` "
+    "to 0, which is MAML, and find the task that they outvote. Then raise it, and watch that "
+    "task's loss and the noise in the weights. Does a larger `M` calm the weights?",
     start={"eta_p": given.eta_p, "alpha": given.alpha, "M": given.M},
     eta_p=[0.0, 0.003, 0.03, 0.3],
     alpha=[0.0, 0.25, 0.5],
@@ -277,18 +291,91 @@ notebook.say(f"On three pairs the two differ by at most {abs(searched - exact).m
 
 # %%
 both, sure = pd.concat([noise, travel]), claims.STANDARD_ERRORS
-notebook.conclude(
-    f"Theorem 1's bound is {margin.min():.0f} to {margin.max():.0f} times the exact duality gap of "
-    f"the averaged iterate. It predicts that the gap falls as $T^{{-1/2}}$ or faster. We measure "
-    f"an exponent of ${rate.value:.2f}$ (standard error {rate.error:.2f}) where only noise is at "
-    f"work, and ${quad_rate.value:.2f}$ from a distant start.",
-    claims.claim(
-        "CMS-C-thm1",
-        "With the steps (36), the averaged iterate's expected duality gap is ≤ 3(R·G_w + G_p)/√T.",
-        claims.at_most("gap", both["gap"], both["(36)"], sure * both["error"]),
-        claims.at_most("(35) at other steps", own["gap"], own["(35)"], sure * own["error"]),
-        claims.equal("(35) at these steps is (36)", both["(35)"], both["(36)"], 1e-10),
-        claims.at_most("slope in T, two tasks", rate.value, -0.5, sure * rate.error),
-        claims.equal("gap by hand and by search", [hand_gap, *exact], [0.75, *searched], 1e-6),
+theorem_claim = claims.claim(
+    "CMS-C-thm1",
+    "Theorem 1: on convex losses, the average of $T$ iterates has an expected duality gap of "
+    r"at most $3(R G_w + G_p)/\sqrt{T}$.",
+    claims.at_most("duality gap", both["gap"], both["(36)"], sure * both["error"]),
+    claims.at_most(
+        "the gap at other step sizes, by (35)", own["gap"], own["(35)"], sure * own["error"]
+    ),
+    claims.equal("bound (35) reduces to bound (36)", both["(35)"], both["(36)"], 1e-10),
+    claims.at_most("exponent of $T$ with two tasks", rate.value, -0.5, sure * rate.error),
+    claims.equal(
+        "the gap against a hand calculation and an optimiser",
+        [hand_gap, *exact],
+        [0.75, *searched],
+        1e-6,
     ),
 )
+
+# %%
+notebook.conclude(
+    f"On convex problems, Theorem 1's bound is {margin.min():.0f} to {margin.max():.0f} times "
+    "TR-MAML's exact error, measured as a duality gap. The theorem says that this error falls as "
+    f"$T^{{-1/2}}$ or faster with the number of steps $T$. We measure an exponent of "
+    f"${rate.value:.2f}$ (standard error {rate.error:.2f}) where only noise is at work, and "
+    f"${quad_rate.value:.2f}$ from a distant start.",
+    theorem_claim,
+)
+
+# %% [markdown]
+# ## Exercises
+
+# %% [markdown]
+# **Exercise 1.** In the two-task game, compute the duality gap at $w = 0$ with the weights
+# $p = (1, 0)$. This $w$ is the solution, so why is the gap not zero?
+#
+# <details><summary>Solution</summary>
+#
+# The worst loss is $\frac12$ and the best reply has loss $2 p_1 p_2 = 0$, so the gap is $\frac12$.
+# The gap judges both players, and these weights are not the opponent's best. A small gap proves
+# that $w$ is good, but a large one does not prove that it is bad.
+#
+# ```python
+# gaps = duality_gap(pair, doubles([[0], [0]]), doubles([[1, 0], [0.5, 0.5]]))
+# assert torch.allclose(gaps, doubles([0.5, 0]))
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 2.** Show that the steps in (36) minimise the bound (35). How many times more steps
+# does it then take to halve the bound?
+#
+# <details><summary>Solution</summary>
+#
+# Each rate appears as $a/\eta + b\eta$, which is least at $\eta = \sqrt{a/b}$. For $w$ that is
+# $\sqrt{4R^2/(T G_w^2)}$, and for $p$ it is the same with 1 in place of $R$. The bound falls as
+# $1/\sqrt T$, so halving it takes four times the steps.
+#
+# ```python
+# best = theorem_steps(quad, 100, 2)
+# for name in best:
+#     for factor in (0.9, 1.1):
+#         other = best | {name: factor * best[name]}
+#         assert bound_35(quad, 100, 2, **other) > bound_35(quad, 100, 2, **best)
+# assert math.isclose(bound_36(quad, 400, 2), bound_36(quad, 100, 2) / 2)
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 3.** Take three tasks with losses $(w - c)^2/2$, where $c = -1$, $1$ and $1$, and no
+# adaptation. Where does $w$ settle with $\eta_p = 0$, and where when the weights move? What is the
+# worst task's loss in each case?
+#
+# <details><summary>Solution</summary>
+#
+# With fixed weights, $w$ goes to the mean $\frac13$ of the centres, where the first task loses
+# $\frac89$. The worst-task solution is $w = 0$, where every task loses $\frac12$.
+#
+# ```python
+# three = Quad.on_line(-1, 1, 1)
+# outvoted = TheoryProblem(three, three, (1, 1, 1), alpha=0, radius=1)
+# for rate_p, expected in [(0, 1 / 3), (0.05, 0)]:
+#     path = run(outvoted, [0], generator, T=400, M=8, eta_w=0.1, eta_p=rate_p, replicas=16)
+#     assert abs(path.averaged()[0].mean() - expected) < 0.05
+# ```
+#
+# </details>

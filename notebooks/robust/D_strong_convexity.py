@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -11,14 +11,21 @@
 #
 # **If every loss is a bowl, is it still a bowl after adaptation?** [Theorem 1](C_convex_rate.ipynb)
 # needs it to be. Lemma 2, in section D of Collins et al.'s supplement, says yes if the inner step
-# is short enough. We compare its constant with exact eigenvalues: it holds, and is attained. With
-# a longer step convexity really can be lost. The printed proof has a gap, and we give one that
-# avoids it.
+# is short enough. We compare the curvature that it promises with the exact one, and find a case
+# where they are equal. With a longer step, convexity really can be lost. One step of the printed
+# proof has a gap, but the lemma stands, and we give a proof that avoids that step.
+#
+# **What this assumes.** You know that a function is convex if its Hessian has no negative
+# eigenvalue, and *strongly convex* if every eigenvalue is at least some $\mu > 0$. From [section
+# A](A_assumptions.ipynb) you need an episode's train and test losses, the inner step between them,
+# and our test problems Quad and Bump. Numbers in brackets, such as (40), are those of the
+# supplement's equations.
 #
 # Runs in about 10 seconds on two cores of an AMD EPYC.
 #
-# We write $S$ for the paper's smoothness $\hat M$, since `M` is our batch size. The losses curve
-# by at least $\mu$ and at most $S$; $L$ and $\rho$ are [as in section A](A_assumptions.ipynb).
+# We write $S$ for the paper's smoothness $\hat M$, since `M` is our batch size. The losses curve by
+# at least $\mu$ and at most $S$. Their slope is at most $L$, and their third derivative at most
+# $\rho$.
 
 # %% tags=["parameters"]
 preset = "quick"
@@ -45,7 +52,7 @@ if given.alpha >= 1 / S:
     )
 
 
-# %% [markdown]
+# %% [markdown] tags=["claim:CMS-D-lemma2"]
 # ## Adaptation flattens a bowl
 #
 # Let both halves of an episode be $S u^2/2$. The inner step sends $w$ to $(1 - \alpha S) w$, so
@@ -53,14 +60,15 @@ if given.alpha >= 1 / S:
 # minimum from anywhere, and the bowl is perfectly flat: the start no longer matters.
 #
 # The lemma says that this is the worst that can happen, apart from one more term. For
-# $\alpha < 1/S$,
+# $\alpha < 1/S$, each task's loss after adaptation, $\hat F_i$, has a curvature of at least
+# $\tilde\mu$:
 #
 # $$
 # \nabla^2 \hat F_i(w) \;\succeq\; \tilde\mu I, \qquad
 # \tilde\mu = \mu (1 - \alpha S)^2 - \alpha L \rho.
 # $$
 #
-# A parabola has $\mu = S$ and $\rho = 0$, so it should meet the bound exactly.
+# A parabola has $\mu = S$ and $\rho = 0$, so its curvature should equal the bound.
 
 
 # %%
@@ -84,14 +92,17 @@ hand = pd.DataFrame(
     }
     for p in parabolas
 )
-table(hand, "The parabola $u^2$, for which $S = 2$.")
+table(
+    hand.rename(columns={"lemma": "the lemma's lower bound", "curvature": "actual curvature"}),
+    "The parabola $u^2$, for which $S = 2$, after an inner step of size `alpha`.",
+)
 
 
 # %% [markdown]
 # ## Where the second term comes from
 #
-# Differentiate one episode's loss twice. With $J = I - \alpha \nabla^2 f^{\text{train}}(w)$, the
-# Jacobian of the inner step,
+# Differentiate one episode's loss twice. With $J = I - \alpha \nabla^2 f^{\text{train}}(w)$, which
+# is the inner step's *Jacobian*, or matrix of derivatives,
 #
 # $$
 # \nabla^2 \ell = \underbrace{J \, \nabla^2 f^{\text{test}} \, J}_{\text{flattening}}
@@ -104,7 +115,8 @@ table(hand, "The parabola $u^2$, for which $S = 2$.")
 # has curvature at least $\tilde\mu$, and so has their mean. That proves the lemma.
 #
 # The second part can have either sign, and it grows with the slope. On Bump, whose losses are all
-# strongly convex, we expect it to dig dents far from the centre, where the slope is large.
+# strongly convex, we expect it to make the curvature negative far from the centre, where the slope
+# is large.
 
 
 # %%
@@ -122,22 +134,22 @@ def profile(alpha: float) -> pd.DataFrame:
     )
 
 
-tasks = chart(width=300).mark_line().encode(x="w:Q", color="task:N")
-scale = alt.Scale(domain=[-2, 1.5])
+tasks = chart(width=270).mark_line().encode(x="w:Q", color="task:N")
+scale = alt.Scale(domain={"unionWith": [-2, 1.5]})
 bends = tasks.encode(y=alt.Y("curvature:Q", title="second derivative", scale=scale))
-floor = chart(width=300).mark_line(color=GREY, strokeDash=[5, 4]).encode(x="w:Q", y="lemma:Q")
+floor = chart(width=270).mark_line(color=GREY, strokeDash=[5, 4]).encode(x="w:Q", y="lemma:Q")
 explore(
     profile,
     tasks.encode(y=alt.Y("F:Q", title="loss after adaptation")).properties(title="Bump's tasks")
-    | (bends + floor).properties(title="Their curvature stays above the dashed floor"),
-    "The dashed line is $\\tilde\\mu$. Raise `alpha` until a curve dips below zero: that task is "
-    "no longer convex, although each of its losses is.",
+    | (bends + floor).properties(title="Their curvature, and the lemma's bound"),
+    "The dashed line is the lemma's lower bound $\\tilde\\mu$. Raise `alpha`, and look for a curve "
+    "that dips below zero. Such a task is no longer convex, although each of its losses is.",
     start={"alpha": given.alpha},
     alpha=[0.0, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7],
 )
 
 # %% [markdown]
-# ## How much the lemma gives away
+# ## How cautious is the lemma?
 #
 # Now take the least curvature over all tasks and all of $W$, for each $\alpha$. Quad's Hessians do
 # not depend on $w$. For Bump we search a fine grid.
@@ -154,20 +166,22 @@ for name, (build, w) in cases.items():
 fig, axes = plt.subplots(1, 2, figsize=(8, 3.2))
 for ax, (name, frame) in zip(axes, sweep.items(), strict=True):
     ax.axhline(0, color="black", linewidth=0.6)
-    ax.plot(alphas, frame["lemma"], color=GREY, label=r"$\tilde\mu$")
+    ax.plot(alphas, frame["lemma"], color=GREY, label="bound")
     ax.plot(alphas, frame["least"], "o", color=BLUE, markersize=3, label="actual")
     outcome = "stays convex" if frame["least"].min() > 0 else "loses its convexity"
     name_curves(ax).set(title=f"{name} {outcome}", xlabel=r"$\alpha$", ylabel="least curvature")
 show(fig, "Smallest Hessian eigenvalue against Lemma 2. The panels have different scales.")
 
-certified, convex = (alphas[sweep["Bump"][column] > 0].max() for column in ("lemma", "least"))
+# %%
+positive_so_far = (sweep["Bump"] > 0).cummin()
+certified, convex = (alphas[positive_so_far[column]].max() for column in ("lemma", "least"))
 notebook.say(
-    f"In steps of 0.02, the lemma vouches for Bump up to $\\alpha = {certified:.2f}$, and Bump is "
-    f"in fact convex up to $\\alpha = {convex:.2f}$. The lemma has to assume that the steepest "
-    f"slope, the sharpest bend and the flattest bowl all meet at one point, in every episode."
+    f"Trying $\\alpha$ in steps of 0.02, the lemma proves Bump convex up to {certified:.2f}, and "
+    f"Bump is in fact convex up to {convex:.2f}. The lemma has to assume that the steepest slope, "
+    "the sharpest bend and the flattest bowl all meet at one point, in every episode."
 )
 
-# %% [markdown]
+# %% [markdown] tags=["claim:C3"]
 # ## A gap in the printed proof (C3)
 #
 # The supplement argues differently. It bounds $\| \nabla \hat F_i(u) - \nabla \hat F_i(v)
@@ -200,14 +214,14 @@ x = test @ J @ doubles([[1], [0]])
 left, right = (J @ x).mean(0).norm().item(), (1 - mixed.alpha) * x.mean(0).norm().item()
 mixed_curvature = least_curvature(mixed, zero[:1]).item()
 notebook.say(
-    f"Step (40) asserts that {left:.3f} is at least {right:.3f}. The lemma itself asserts that the "
-    f"least curvature, {mixed_curvature:.3f}, is at least {modulus(mixed):.3f}."
+    f"Step (40) would need its left side, {left:.3f}, to be at least {right:.3f}. The lemma itself "
+    f"needs only that the least curvature, {mixed_curvature:.3f}, is at least {modulus(mixed):.3f}."
 )
 
 # %% [markdown]
-# There is a second hole. Gradients that move apart do not make a function convex: those of $-w^2$
-# move apart just as fast as those of $w^2$. Neither hole harms the result, since the argument by
-# Hessians above needs neither step. That argument rests on its formula, so we check the formula
+# The proof has a second gap. Gradients that move apart do not make a function convex: those of
+# $-w^2$ move apart just as fast as those of $w^2$. Neither gap harms the result, since the argument
+# by Hessians above needs neither step. That argument rests on its formula, so we check the formula
 # against automatic differentiation.
 
 # %%
@@ -220,30 +234,73 @@ bent = bump.alpha * jacobian(second, w)[..., 0] * f_test.gradient(u)
 formula = (flattened - bent).detach()
 automatic = jacobian(jacobian(bump.adapted_losses(w, episode[:, None]), w), w).detach().view(-1, 1)
 notebook.say(
-    f"At {len(w)} points of Bump they differ by {(formula - automatic).abs().max():.0e} at most."
+    f"At {len(w)} points of Bump the two differ by {(formula - automatic).abs().max():.0e} at most."
 )
 
 # %% [markdown]
 # ## Verdicts
 
 # %%
+lemma_claim = claims.claim(
+    "CMS-D-lemma2",
+    r"Lemma 2: for $\alpha S < 1$, each task's loss after adaptation has a curvature of at "
+    r"least $\mu(1 - \alpha S)^2 - \alpha L \rho$.",
+    *(
+        claims.at_most(f"bound against curvature on {name}", f["lemma"], f["least"], 1e-12)
+        for name, f in sweep.items()
+    ),
+    claims.at_most("the same in the example for step (40)", modulus(mixed), mixed_curvature),
+    claims.equal("equality for a parabola", hand["curvature"], hand["lemma"], 1e-12),
+    claims.equal("our Hessian against automatic differentiation", formula, automatic, 1e-12),
+)
+
+# %%
 here = {name: frame.loc[given.alpha] for name, frame in sweep.items()}
 notebook.conclude(
-    f"At $\\alpha = {given.alpha:g}$, Lemma 2 promises a curvature of {here['Quad']['lemma']:.2f} "
-    f"on Quad and {here['Bump']['lemma']:.2f} on Bump; the least eigenvalues are "
-    f"{here['Quad']['least']:.2f} and {here['Bump']['least']:.2f}. A short inner step matters: "
-    f"Bump, built from strongly convex losses, stays convex up to $\\alpha = {convex:.2f}$, of a "
-    f"permitted {1 / S:.2f}. The printed proof has a gap, which a direct look at the Hessian "
-    f"closes.",
-    claims.claim(
-        "CMS-D-lemma2",
-        "For αS < 1, each task's loss after adaptation has curvature ≥ μ(1 − αS)² − αLρ.",
-        *(
-            claims.at_most(f"floor against curvature, {name}", f["lemma"], f["least"], 1e-12)
-            for name, f in sweep.items()
-        ),
-        claims.at_most("the same where (40) fails", modulus(mixed), mixed_curvature),
-        claims.equal("equality for a parabola", hand["curvature"], hand["lemma"], 1e-12),
-        claims.equal("the Hessian's formula", formula, automatic, 1e-12),
-    ),
+    f"With an inner step of $\\alpha = {given.alpha:g}$, Lemma 2 promises a curvature of at least "
+    f"{here['Quad']['lemma']:.2f} on our problem Quad and {here['Bump']['lemma']:.2f} on Bump. The "
+    f"least curvatures are in fact {here['Quad']['least']:.2f} and {here['Bump']['least']:.2f}. "
+    f"Bump is built from strongly convex losses, and stays convex for steps up to {convex:.2f}, "
+    f"where the lemma covers steps below {1 / S:.2f}. The printed proof has a gap, which a direct "
+    "look at the Hessian closes.",
+    lemma_claim,
 )
+
+# %% [markdown]
+# ## Exercises
+
+# %% [markdown]
+# **Exercise 1.** Let the train loss be $a u^2/2$ and the test loss $b u^2/2$. What is the curvature
+# after adaptation? Can any inner step make it negative?
+#
+# <details><summary>Solution</summary>
+#
+# The step multiplies $w$ by $1 - \alpha a$, so the curvature is $b(1 - \alpha a)^2$. A square is
+# never negative, however long the step. Losing convexity takes a third derivative, which a parabola
+# lacks.
+#
+# ```python
+# for step in (0.1, 0.5, 3):
+#     halves = Quad.on_line(0, curvature=2), Quad.on_line(0, curvature=5)
+#     curvature = least_curvature(TheoryProblem(*halves, (1,), step), doubles([[1]]))
+#     assert np.isclose(curvature.item(), 5 * (1 - 2 * step) ** 2)
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 2.** Bump has $\mu = 0.6$, $S = 1.4$ and $\rho = 0.4$. On $W = [-r, r]$ its slope is at
+# most $L = r + 0.4(1 + \alpha)$. For $\alpha = 0.1$, find the largest radius $r$ at which Lemma 2
+# still proves it convex.
+#
+# <details><summary>Solution</summary>
+#
+# We need $0.6 \cdot 0.86^2 > 0.04 (r + 0.44)$, so $r < 10.654$. The guarantee is lost on a wide
+# enough set, because the bending term grows with the slope.
+#
+# ```python
+# assert modulus(problems.bump(0.1, given.seed, radius=10.65)) > 0
+# assert modulus(problems.bump(0.1, given.seed, radius=10.66)) < 0
+# ```
+#
+# </details>

@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -9,17 +9,21 @@
 # %% [markdown]
 # # I. Generalisation
 #
-# **We trained on a few episodes of a few tasks. What does the worst of those losses say about
-# fresh episodes, and about a new task?** Section I of Collins et al.'s supplement bounds the first
-# by Rademacher complexity (Proposition 1), and extends it to any *mixture* of the training tasks
-# (Theorem 4). On a problem whose true losses we know exactly, both bounds hold with room to spare.
-# Their confidence term assumes that losses are nonnegative; under Assumption 1 alone it must be
-# doubled.
+# **We trained on a few episodes of a few tasks. What does the worst of those losses say about fresh
+# episodes, and about a new task?** Proposition 1, in section I of Collins et al.'s supplement,
+# bounds the loss on fresh episodes. Theorem 4 extends that bound to any new task that is a
+# *mixture* of the training tasks. We test both on a problem whose true losses we know exactly. One
+# assumption needs stating: the losses must not be negative, or else one term must be doubled.
+#
+# **What this assumes.** You know what overfitting is, and that the mean of $m$ samples has an error
+# of order $1/\sqrt m$. From [section A](A_assumptions.ipynb) you need tasks, episodes and the loss
+# $\ell$ of an episode after adaptation. MAML minimises the mean of the tasks' losses, and TR-MAML
+# the largest. Numbers in brackets, such as (98), are those of the supplement's equations.
 #
 # Runs in about 10 seconds on two cores of an AMD EPYC.
 #
-# Our `episodes` is the paper's $m_i$, the same for every task. $B$ bounds the loss,
-# [as in section A](A_assumptions.ipynb).
+# Our `episodes` is the paper's $m_i$, the same for every task. The parameters $w$ lie in a set $W$,
+# and no loss exceeds $B$.
 
 # %% tags=["parameters"]
 preset = "quick"
@@ -69,13 +73,13 @@ check_size("trials", given.trials, 100_000)
 rng, B = np.random.default_rng(given.seed), WAVE.B
 
 
-# %% [markdown]
+# %% [markdown] tags=["claim:CMS-I1-prop1"]
 # ## Luck, and the freedom to exploit it
 #
-# Let $F_i$ be task $i$'s loss on fresh episodes and $\hat F_i$ its mean on our $m$. For a $w$
-# chosen in advance, they differ only by luck. But we choose $w$ *after* seeing the episodes, and
-# will favour one at which luck ran our way. So the bound must hold at every $w$ at once. With
-# probability at least $1 - \delta$,
+# Let $F_i$ be task $i$'s loss on fresh episodes and $\hat F_i$ its mean loss on our $m$ training
+# episodes. For a $w$ chosen in advance, they differ only by luck. But we choose $w$ *after* seeing
+# the episodes, and will favour one at which luck ran our way. So the bound must hold at every $w$
+# at once. With probability at least $1 - \delta$,
 #
 # $$
 # F_i(w) \le \hat F_i(w) + \underbrace{2 \mathfrak{R}_i}_{\text{freedom}}
@@ -83,15 +87,16 @@ rng, B = np.random.default_rng(given.seed), WAVE.B
 # \mathfrak{R}_i = \mathbb E \max_w \frac1m \sum_{j=1}^m s_j \ell_{ij}(w).
 # $$
 #
-# The $s_j$ are random signs, so the Rademacher complexity $\mathfrak{R}_i$ is how well some $w$ can
-# line its losses up with pure noise. The supplement cites this result without stating or proving
-# it; we read its form off (98). The usual proof has two steps. Swapping episodes at random with a
-# second, imagined sample shows that the worst deviation has mean at most $2 \mathfrak{R}_i$. And
-# one episode moves that deviation by at most $B/m$, so it stays near its mean.
+# The $s_j$ are random signs, so $\mathfrak{R}_i$ measures how well some $w$ can line its losses up
+# with pure noise. It is called the *Rademacher complexity*. The supplement cites this result
+# without stating or proving it; we read its form off (98). The usual proof has two steps. Swapping
+# episodes at random with a second, imagined sample shows that the *deviation*, the largest excess
+# of true loss over training loss, has a mean of at most $2 \mathfrak{R}_i$. Then, one episode moves
+# that deviation by at most $B/m$, so it stays near its mean.
 #
-# By hand: let there be two values of $w$, with losses 0 and 2 on every episode. The best match to
-# the signs takes the loss 2 when their sum is positive. For $m = 2$ both signs are positive a
-# quarter of the time, so $\mathfrak{R} = \frac14 \cdot 2 = \frac12$.
+# To compute one by hand, let there be two values of $w$, with losses 0 and 2 on every episode. The
+# best match to the signs takes the loss 2 when their sum is positive. For $m = 2$ both signs are
+# positive a quarter of the time, so $\mathfrak{R} = \frac14 \cdot 2 = \frac12$.
 
 
 # %%
@@ -151,17 +156,20 @@ def band(episodes: int, alpha: float) -> pd.DataFrame:
     return pd.DataFrame(curves).assign(w=grid.ravel().numpy()).melt("w")
 
 
-view = chart(title="The bound is the training loss, lifted", width=460).mark_line(clip=True)
+view = chart(title="The training loss, the truth and the bound", width=460).mark_line(clip=True)
 view = view.encode(
     x=alt.X("w:Q", scale=alt.Scale(nice=False)),
-    y=alt.Y("value:Q", title="loss after adaptation", scale=alt.Scale(domain=[0, 3.5])),
+    y=alt.Y(
+        "value:Q", title="loss after adaptation", scale=alt.Scale(domain={"unionWith": [0, 3.5]})
+    ),
     color=alt.Color("variable:N", title=None),
 )
 explore(
     band,
     view,
-    "One training set of the first task. Four times the `episodes` halves the lift. A larger "
-    "`alpha` widens the valley, but hardly changes the lift, much of which depends only on $B$.",
+    "One training set of the first task. The bound is the training loss plus a margin that is the "
+    "same at every $w$. Four times the `episodes` roughly halves that margin. Does `alpha` change "
+    "it much?",
     start={"episodes": given.episodes, "alpha": given.alpha},
     episodes=[6, 25, 100, 400, 1600],
     alpha=[0.0, 0.25, 0.5, 1.0],
@@ -170,7 +178,8 @@ explore(
 # %% [markdown]
 # One training set proves nothing about a probability. So we draw many, and record for each the
 # largest amount by which the truth exceeds the training loss anywhere. The bound may be exceeded in
-# a share $\delta$ of them. Both it and the deviations should shrink as $1/\sqrt m$.
+# a share $\delta$ of them, so it should lie above the $1 - \delta$ *quantile*: the amount that just
+# that share exceed. Both it and the deviations should shrink as $1/\sqrt m$.
 
 # %%
 losses, rows = loss_table(given.alpha), []
@@ -187,6 +196,7 @@ found = pd.DataFrame(
 )
 first, here = found[found["task"] == 0], found[found["m"] == given.episodes]
 
+# %%
 fig, ax = plt.subplots()
 ax.loglog(first["m"], first["bound"], color=GREY, label="whole bound")
 ax.plot(first["m"], first["freedom"], "--", color=GREEN, label="freedom term")
@@ -201,13 +211,13 @@ show(
     f"points of its colour.",
 )
 
-# %% [markdown]
+# %% [markdown] tags=["claim:CMS-I2-thm4"]
 # ## A task that we never saw
 #
-# Here is what the worst case buys. Suppose that a new task draws each episode from training task
-# $i$ with chance $a_i$. Its loss is then $\sum_i a_i F_i$ by (97), and no weighted mean exceeds a
-# maximum. Apply Proposition 1 to each task with $\delta/n$, at the minimiser $w^*$ of the worst
-# training loss:
+# Training for the worst task gives a guarantee that training for the mean does not. Suppose that a
+# new task draws each episode from training task $i$ with chance $a_i$. Its loss is then
+# $\sum_i a_i F_i$ by (97), and no weighted mean exceeds a maximum. Apply Proposition 1 to each task
+# with $\delta/n$, at the minimiser $w^*$ of the worst training loss:
 #
 # $$
 # F_{\text{new}}(w^*) \le \min_w \max_i \hat F_i(w) + \sum_{i=1}^n a_i \left( 2 \mathfrak{R}_i +
@@ -215,8 +225,9 @@ show(
 # $$
 #
 # The first term does not depend on the mixture. MAML's training loss offers no such promise, since
-# the new task may lean on the very task that MAML gave up. We try every mixture at once: both sides
-# are linear in $a$, so if the bound holds at the three pure tasks it holds for all.
+# the new task may consist mostly of the very task that MAML neglected. We try every mixture at
+# once: both sides are linear in $a$, so if the bound holds at the three pure tasks it holds for
+# all.
 
 # %%
 m = given.episodes
@@ -236,7 +247,7 @@ new = pd.DataFrame(
     }
 )
 table(
-    new, f"True losses at each objective's minimiser; means over {given.trials:,} training sets.", 3
+    new, f"Each method's true loss on new tasks, as means over {given.trials:,} training sets.", 3
 )
 
 # %% [markdown]
@@ -264,8 +275,8 @@ notebook.say(
 )
 
 
-# %% [markdown]
-# ## Losses that can be negative (erratum C8)
+# %% [markdown] tags=["claim:C8"]
+# ## An assumption to state: no loss is negative (erratum C8)
 #
 # We said that one episode moves the mean by at most $B/m$. That is so for losses in $[0, B]$. But
 # Assumption 1 says $\vert f \vert \le B$, a range of $2B$, and then the luck term must be
@@ -291,7 +302,7 @@ fig, ax = plt.subplots(figsize=(7, 3.2))
 ax.loglog(allowed, printed, color=RED, label="printed")
 ax.plot(allowed, allowed, ":", color="black", label="allowed")
 ax.plot(allowed, corrected, color=BLUE, label="doubled")
-ax.set(title="With signed losses the printed bound fails too often", xlabel=r"$\delta$")
+ax.set(title="Losses that can be negative need the doubled term", xlabel=r"$\delta$")
 ax.set_ylabel("chance of failure")
 show(
     name_curves(ax),
@@ -316,40 +327,108 @@ notebook.say(
 # %%
 proposition_claim = claims.claim(
     "CMS-I1-prop1",
-    "For losses in [0, B], with probability 1 − δ, F ≤ F̂ + 2ℜ + B√(ln(1/δ)/2m) at every w.",
-    claims.coverage("worst task and size", found["failures"].max(), given.trials, given.delta),
+    r"Proposition 1: for losses in $[0, B]$, with probability $1 - \delta$ the true loss nowhere "
+    r"exceeds the training loss by more than $2\mathfrak{R} + B\sqrt{\ln(1/\delta)/(2m)}$.",
+    claims.coverage(
+        "failures at the worst task and size", found["failures"].max(), given.trials, given.delta
+    ),
     claims.at_most("quantile of the deviation", here["quantile"], here["bound"]),
-    claims.at_most("its mean against 2ℜ", found["mean"], found["freedom"]),
-    claims.near("ℜ by hand", two_point.value, 0.5, two_point.error),
-    claims.at_most("exact failure chance, one w", corrected, allowed),
+    claims.at_most(r"its mean against $2\mathfrak{R}$", found["mean"], found["freedom"]),
+    claims.near(
+        r"$\mathfrak{R}$ against a hand calculation", two_point.value, 0.5, two_point.error
+    ),
+    claims.at_most("exact chance of failure at one $w$", corrected, allowed),
 )
 
 # %%
 theorem_claim = claims.claim(
     "CMS-I2-thm4",
-    "A task that mixes whole episodes of the training tasks has loss Σa_i F_i, and obeys (100).",
-    claims.near("(97)", fresh.value, a[1] @ F[:, 30], fresh.error),
-    claims.coverage("(100), all mixtures at once", broken, given.trials, given.delta),
-    claims.at_most("its two sides on average", new["TR-MAML's loss"], new["bound (100)"]),
+    "Theorem 4: on a new task that mixes whole episodes of the training tasks, the loss is at most "
+    "the worst training loss plus the margin in (100).",
+    claims.near("a mixture's loss against (97)", fresh.value, a[1] @ F[:, 30], fresh.error),
+    claims.coverage("failures over all mixtures at once", broken, given.trials, given.delta),
+    claims.at_most("mean loss on the mixtures", new["TR-MAML's loss"], new["bound (100)"]),
 )
 
 # %%
 printed_claim = claims.claim(
     "C8",
-    "As printed: the term B√(ln(1/δ)/2m) of (98) suffices when |f| ≤ B.",
-    claims.at_most("failure chance with losses ±1", printed_rate, 0.01),
+    r"As printed, the term $B\sqrt{\ln(1/\delta)/(2m)}$ in (98) is enough for losses in $[-B, B]$.",
+    claims.at_most(r"chance of failure with losses of $\pm 1$", printed_rate, 0.01),
     section="I.2",
-    note="It holds for nonnegative losses; otherwise double the term. Theorem 4 survives.",
+    note="It holds if no loss is negative, as in the paper's experiments. Theorem 4 stands.",
 )
 
 # %%
-ratio = here["bound"] / here["quantile"]
+hardest = here.loc[here["quantile"].idxmax()]
 notebook.conclude(
-    f"With {m:,} episodes a task, Proposition 1's margin is {ratio.min():.1f} to {ratio.max():.1f} "
-    f"times what is needed, and Theorem 4's bound for mixtures of the training tasks failed on "
-    f"{broken:,} of {given.trials:,} training sets. For losses that can be negative, the printed "
-    f"margin fails with probability {printed_rate:.3f} where 0.01 is allowed.",
+    f"With {m:,} episodes a task, Proposition 1 lets the true loss exceed the training loss by "
+    f"{hardest['bound']:.2g}, where {hardest['quantile']:.2g} would have been enough. Theorem 4's "
+    f"bound for new mixtures of the training tasks was exceeded on {broken:,} of {given.trials:,} "
+    "training sets. Both assume that no loss is negative: otherwise the printed margin can be "
+    f"exceeded with probability {printed_rate:.3f}, where 0.01 is allowed.",
     proposition_claim,
     theorem_claim,
     printed_claim,
 )
+
+# %% [markdown]
+# ## Exercises
+
+# %% [markdown]
+# **Exercise 1.** With $B = 2$ and $\delta = 0.05$, how many episodes bring the luck term down to
+# 0.1? How many if the bound may fail only once in 400?
+#
+# <details><summary>Solution</summary>
+#
+# Solving for $m$ gives $m = B^2 \ln(1/\delta)/(2 \cdot 0.1^2)$, which rounds up to 600. Since
+# $1/400 = 0.05^2$, the logarithm only doubles, and 1,199 episodes are enough. Confidence is cheap,
+# and precision is dear.
+#
+# ```python
+# assert luck(600, 0.05) <= 0.1 < luck(599, 0.05)
+# assert luck(1199, 1 / 400) <= 0.1 < luck(1198, 1 / 400)
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 2.** Take two tasks and two values of $w$. At the first, the tasks' true losses are 0.1
+# and 0.9; at the second, both are 0.6. Which does MAML choose, and which TR-MAML? On which mixtures
+# of the two tasks does TR-MAML's choice do better?
+#
+# <details><summary>Solution</summary>
+#
+# MAML takes the first, with mean 0.5, and TR-MAML the second. A mixture that gives the second task
+# the share $a$ costs MAML's choice $0.1 + 0.8a$, which passes 0.6 at $a = \frac58$. So TR-MAML pays
+# a little if the new task is like the training mix, and gains if it has moved far enough.
+#
+# ```python
+# true = np.array([[0.1, 0.6], [0.9, 0.6]])  # [task, w]
+# for_mean, for_worst = true.mean(0).argmin(), true.max(0).argmin()
+# for share in (0, 0.5, 0.62, 0.63, 1):
+#     mixed = np.array([1 - share, share]) @ true
+#     assert (mixed[for_worst] < mixed[for_mean]) == (share > 5 / 8)
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 3.** What is the Rademacher complexity if $W$ holds a single point? Can adding points
+# to $W$ ever lower it? Compare one, three and all 61 points of the grid.
+#
+# <details><summary>Solution</summary>
+#
+# With one point there is nothing to choose, and the random signs average to zero. A maximum over
+# more points is never smaller, so more freedom can only raise the complexity. We use the same signs
+# for all three sets.
+#
+# ```python
+# alone, few, every = (
+#     rademacher(losses[0][:, ::skip], 25, 2000, np.random.default_rng(0)) for skip in (61, 21, 1)
+# )
+# assert abs(alone.value) < 4 * alone.error
+# assert alone.value < few.value < every.value
+# ```
+#
+# </details>

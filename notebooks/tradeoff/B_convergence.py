@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -9,13 +9,21 @@
 # %% [markdown]
 # # B. How fast training converges
 #
-# **How much SGD does each method need before its gradients are small?** Section B of Gao & Sener
-# proves one bound for joint training, which they call DRS (Theorem 1), and one for MAML
-# (Theorem 2). We hold both against real SGD runs.
+# **How many steps of training does each method need before its gradients are small?** *Joint
+# training* lowers the mean loss over all tasks; Gao & Sener call it DRS, for domain randomised
+# search. *MAML* lowers the mean loss after one gradient step on each task, the *inner step*.
+# Section B of their supplement proves one bound for DRS (Theorem 1) and one for MAML (Theorem 2).
+# We compare both with real runs of stochastic gradient descent (SGD).
 #
-# The √T rate is right, and DRS's bound is nearly attained. MAML's is larger, mostly through slack
-# in its constants, and holds a term that no amount of training removes. The square root printed in
-# (19) and (23) is half of what the proof gives, and a simple problem breaks (19) as it stands.
+# Both bounds say that the mean squared gradient falls as $1/\sqrt{T}$ over $T$ steps. MAML's is
+# larger, mostly because its constants are generous, and it holds a term that no amount of training
+# removes. One constant needs correcting: the square root printed in (19) and (23) is half of what
+# the proof gives. That changes no rate.
+#
+# **What this assumes.** You know SGD, expectations and variances. [MAML from
+# scratch](../maml_from_scratch.ipynb) introduces the two methods. In this paper a model is first
+# *trained* on many tasks, and then *tested* by running more SGD on one new task. Numbers in
+# brackets, such as (19), are those of the supplement's equations.
 #
 # This takes about 10 seconds on two cores of an AMD EPYC. The paper's α, M and N are our `alpha`
 # (MAML's inner step), `M` (tasks in a batch) and `N` (gradients in each half of a task's data).
@@ -76,19 +84,20 @@ rng = np.random.default_rng(given.seed)
 
 
 # %% [markdown]
-# ## The proof is a budget
+# ## The idea of the proof
 #
-# Take one SGD step of size $b$ along a noisy gradient $g$, on a loss $f$ whose curvature is at
-# most $\mu$. On average the loss falls by $b\|\nabla f\|^2$, less a charge of at most
-# $\tfrac12\mu b^2\,\mathbb{E}\| g\|^2$ for stepping on a curved surface. But a bounded
-# loss can only fall so far. Add up the steps of training and of testing, and divide by $b$:
+# Take one SGD step of size $b$ along a noisy gradient $g$, on a loss $f$ whose curvature is at most
+# $\mu$. On average the loss falls by $b\|\nabla f\|^2$, less at most
+# $\tfrac12\mu b^2\,\mathbb{E}\| g\|^2$ because the surface curves. But a bounded loss can only fall
+# so far. Add up the steps of training and of testing, and divide by $b$:
 #
 # $$
 # \sum_t \mathbb{E}\|\nabla f(\theta^t)\|^2 \le \frac{A}{b} + \frac{b\,C}{2} \tag{18}
 # $$
 #
-# $A$ is the height available and $C$ is the sum over steps of $\mu\,\mathbb{E}\| g\|^2$.
-# Small steps take long to spend the height; large steps pay for their noise.
+# Here $A$ is the *height*, the most that the loss can fall, and $C$ is the sum over steps of
+# $\mu\,\mathbb{E}\| g\|^2$. Small steps make the first term large, because they take long to
+# descend. Large steps make the second term large, because they amplify the noise.
 #
 # Try $A = 2$ and $C = 1$ by hand. The rates $b = 1, 2, 4$ give $2.5, 2, 2.5$. The best rate makes
 # the two terms equal, so it is $b = \sqrt{2A/C}$, and the bound there is
@@ -123,8 +132,8 @@ class Budget(NamedTuple):
         return np.sqrt(factor * self.height * T * (self.train + self.test)) + T * self.bias
 
 
-# %% [markdown]
-# ## What a batch costs
+# %% [markdown] tags=["claim:GS-B1-moment"]
+# ## The noise in a batch
 #
 # To fill in the constants we need tasks. Ours are two equally likely valleys,
 # $R(\theta) = 1 - \cos(\theta \mp 1)$, and each sampled gradient or Hessian carries Gaussian noise
@@ -152,7 +161,7 @@ def noise(samples: int, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def drs_gradient(theta: np.ndarray) -> np.ndarray:
-    valley = rng.choice(VALLEYS, (given.M, len(theta)))
+    valley = VALLEYS[rng.integers(2, size=(given.M, len(theta)))]
     return np.mean(np.sin(theta - valley) + noise(2 * given.N, valley.shape), axis=0)
 
 
@@ -178,19 +187,20 @@ table(
 )
 moment = claims.claim(
     "GS-B1-moment",
-    "The DRS gradient's variance is at most Vᵗ/M + Vᵈ/(2NM).",
+    "The variance of joint training's gradient is at most $V^t/M + V^d/(2NM)$, for $M$ tasks with "
+    "$2N$ samples each.",
     claims.at_most("variance", variance, allowed, 4 * variance_error),
-    claims.near("equality at θ = 0", variance[0], allowed, variance_error[0]),
+    claims.near(r"equality at $\theta = 0$", variance[0], allowed, variance_error[0]),
 )
 
-# %% [markdown]
-# ## Theorem 1, on a problem built to strain it
+# %% [markdown] tags=["claim:GS-B1-thm1"]
+# ## Theorem 1, on a problem where it is nearly tight
 #
 # For DRS, $A = \Delta + \Lambda$, where $\Lambda$ is the least average loss. A training step adds
 # $\mu(L^2 + V^t/M + V^d/2NM)$ to $C$, and a test step adds $\mu(L^2 + V^d/N)$.
 #
-# The bound should be tightest where SGD really does spend the whole height, and then really does
-# rattle around at full curvature. So we build a **ramp**: one task of height 10, with sides of
+# The bound should be tightest where SGD really does descend the whole height, and then jumps around
+# where the curvature is greatest. So we build a **ramp**: one task of height 10, with sides of
 # slope 1 and a round bottom, and start near the top, at $\theta = 9$. With $M = N = 1$ and 500
 # steps each of training and testing, we try a range of learning rates.
 
@@ -227,6 +237,12 @@ rates = ramp.best_rate(500) * 2.0 ** np.linspace(-2, 2, 9)
 by_rate, by_rate_error = np.transpose([ramp_run(500, rate) for rate in rates])
 lengths = np.array([250, 500, 1_000, 2_000, 4_000])
 by_length, by_length_error = np.transpose([ramp_run(T, ramp.best_rate(T)) for T in lengths])
+growth = claims.log_slope(lengths, by_length)
+
+# %% [markdown] tags=["claim:G2"]
+# ### A constant to correct (erratum G2)
+#
+# The figure compares these runs with (19), both as the paper prints it and as we derived it above.
 
 # %%
 fig, (left, right) = plt.subplots(1, 2, figsize=(8, 3.5), sharey=True)
@@ -234,12 +250,13 @@ ramp_bounds = np.array([ramp.at_rates(500, rate, rate) for rate in rates])
 left.loglog(rates, ramp_bounds, color=GREY, label="(18)")
 left.plot(rates, np.full(len(rates), ramp.at_best(500, 0.5)), ":", color=RED, label="(19), printed")
 left.plot(rates, by_rate, "o", color="black", label="SGD")
-left.set(title="No rate here meets the printed bound", xlabel="learning rate b")
+excess = by_rate.min() / ramp.at_best(500, 0.5)
+left.set(title=f"At best, {excess:.1f} × the printed bound", xlabel="learning rate b")
 left.set_xticks([0.03, 0.1, 0.3], ["0.03", "0.1", "0.3"])
 right.loglog(lengths, ramp.at_best(lengths), color=GREEN, label="(19), corrected")
 right.plot(lengths, ramp.at_best(lengths, 0.5), ":", color=RED, label="(19), printed")
 right.plot(lengths, by_length, "o", color="black", label="SGD")
-right.set(title="The sum grows like √T", xlabel="steps T in each phase")
+right.set(title=f"The sum grows as $T^{{{growth:.2f}}}$", xlabel="steps T in each phase")
 right.set_xticks(lengths, map(str, lengths))
 left.set_yticks([70, 100, 200, 400], ["70", "100", "200", "400"])
 left.set_ylabel("sum of squared gradients")
@@ -254,32 +271,33 @@ show(
 
 # %%
 spent, spent_error = by_length[1], by_length_error[1]
-growth = claims.log_slope(lengths, by_length)
 notebook.say(
     f"At T = 500 and the best rate, the runs sum to **{spent:.1f} ± {spent_error:.1f}** "
     f"(one standard error). The printed (19) allows {ramp.at_best(500, 0.5):.1f} and the corrected "
-    f"one {ramp.at_best(500):.1f}, which is {ramp.at_best(500) / spent:.2f} times the truth. The "
+    f"one {ramp.at_best(500):.1f}, which is {ramp.at_best(500) / spent:.2f} times that sum. The "
     f"fitted exponent of T is {growth:.3f}, against the theorem's ½."
 )
 printed = claims.claim(
     "G2",
-    "As printed, (19) bounds the sum of squared gradients by √(0.5·AC). (23) has the same factor.",
+    r"As printed, (19) bounds the sum of squared gradients by $\sqrt{0.5\,AC}$, and (23) has the "
+    "same factor.",
     claims.at_most("sum on the ramp", spent, ramp.at_best(500, 0.5), 4 * spent_error),
     section="B.1",
-    note="The factor should be 2, which doubles the square root. Both theorems' rates survive. "
+    note="The factor should be 2, which doubles the square root. Neither theorem's rate changes. "
     "Our counterexample is to (19) only.",
 )
 
 
 # %% [markdown]
-# The slip is in the last line of algebra, and the same 0.5 appears in both theorems, so our copy
-# of the text is unlikely to be its cause. Both rates of convergence survive it.
-#
+# The slip is in the last line of algebra, and the same 0.5 appears in both theorems, so our copy of
+# the text is unlikely to be its cause. Neither rate of convergence changes.
+
+# %% [markdown] tags=["claim:GS-B2-smooth"]
 # ## What MAML adds
 #
 # MAML trains on the loss after one step,
-# $R^{\text{maml}}(\theta) = \mathbb{E}\,R(\theta - \alpha\nabla R(\theta))$. The same budget
-# argument applies, with three new entries.
+# $R^{\text{maml}}(\theta) = \mathbb{E}\,R(\theta - \alpha\nabla R(\theta))$. The same proof
+# applies, with three changes.
 #
 # **A sharper surface.** The inner step can stretch distances by $\rho = 1 + \alpha\mu$, and the
 # chain rule applies that factor twice. The paper allows a curvature of
@@ -329,26 +347,28 @@ table(
 )
 smooth = claims.claim(
     "GS-B2-smooth",
-    "MAML's objective is μ′-smooth, and within αL² of DRS's.",
+    r"MAML's objective curves by at most $\mu' = 4\mu + 2\mu^H \alpha L$, and is within "
+    r"$\alpha L^2$ of joint training's.",
     claims.at_most("curvature", [sharpest, hilltop], sharpest_allowed),
-    claims.equal("ρ² on a hilltop", hilltop, rho**2, 1e-6),
+    claims.equal(r"curvature of $(1 + \alpha\mu)^2$ on a hilltop", hilltop, rho**2, 1e-6),
     claims.at_most("change of objective", [widest_gap, one_step_gain], given.alpha, 1e-15),
 )
 
 
-# %% [markdown]
-# **A biased gradient.** The third entry matters most. The inner step uses a noisy gradient, so
-# the outer gradient is taken at a point that is off by about $\alpha\sqrt{V^d/N}$. Gradients are
-# not linear, so that error does not average out, however many tasks there are:
+# %% [markdown] tags=["claim:GS-B2-bias"]
+# **A biased gradient.** The third change matters most. A gradient estimate is *biased* if its mean
+# is not the true gradient. The inner step uses a noisy gradient, so the outer gradient is taken at
+# a point that is off by about $\alpha\sqrt{V^d/N}$. Gradients are not linear, so that error does
+# not average out, however many tasks there are:
 #
 # $$
 # \| \mathbb{E} g - \nabla R^{\text{maml}} \| \le \rho\,\alpha\mu\sqrt{V^d/N}
 # $$
 #
-# In our valleys the bias is known exactly. Gaussian jitter of variance $s^2$ shrinks the mean of a
+# In our valleys the bias is known exactly. Gaussian noise of variance $s^2$ shrinks the mean of a
 # sine by $e^{-s^2/2}$, so the bias is $(e^{-\alpha^2 V^d/2N} - 1)\,\nabla R^{\text{maml}}$. That
-# falls like $1/N$, faster than the bound. It is too small to see by sampling, so we integrate the
-# estimator over its three noises by quadrature.
+# falls like $1/N$, faster than the bound. It is too small to see by sampling, so we average the
+# estimate over its three sources of noise by *quadrature*, which is numerical integration.
 
 
 # %%
@@ -361,7 +381,7 @@ def one_task_gradient(
 
 
 def maml_gradient(theta: np.ndarray) -> np.ndarray:
-    offset = theta - rng.choice(VALLEYS, (given.M, len(theta)))
+    offset = theta - VALLEYS[rng.integers(2, size=(given.M, len(theta)))]
     errors = (noise(samples, offset.shape) for samples in (given.N, given.N, 1))
     return one_task_gradient(offset, *errors).mean(axis=0)
 
@@ -382,7 +402,7 @@ predicted_bias = np.outer(np.expm1(-(given.alpha**2) / (2 * shots)), true_slope)
 bias_bound = rho * given.alpha / np.sqrt(shots)
 biased = claims.claim(
     "GS-B2-bias",
-    "The bias of MAML's gradient is at most (1 + αμ)αμ√(Vᵈ/N).",
+    r"The bias of MAML's gradient is at most $(1 + \alpha\mu)\,\alpha\mu\sqrt{V^d/N}$.",
     claims.at_most("bias", abs(bias).max(axis=1), bias_bound, 1e-12),
     claims.equal("exact bias in the valleys", bias, predicted_bias, 1e-12),
 )
@@ -395,12 +415,15 @@ show(name_curves(ax), "The largest bias over θ. Points are the estimator's mean
 
 
 # %% [markdown]
-# The bound charges for the jitter at first order. On a smooth loss the first-order errors cancel,
-# as jitter to the left is as likely as jitter to the right.
-#
+# The bound is proportional to the size of the noise. On a smooth loss the bias is proportional to
+# its square, because an error to the left is as likely as one to the right, and their first effects
+# cancel.
+
+# %% [markdown] tags=["claim:GS-B2-thm2"]
 # ## The two theorems side by side
 #
-# The last ingredient is the size of MAML's gradient, for which the paper borrows
+# The last ingredient is the size of MAML's gradient, for which the paper cites this bound from
+# earlier work:
 #
 # $$
 # \mathbb{E}\| g\|^2 \le \left(2 + \frac{40}{M}\right)\rho^2L^2 + \frac{14V^t}{M}
@@ -408,7 +431,8 @@ show(name_curves(ax), "The largest bias over θ. Points are the estimator's mean
 # $$
 #
 # Multiplied by $\mu'$, that is a training step's share of $C$. The height is
-# $A = \Delta + \Lambda^{\text{maml}} + \alpha L^2$, and the bias is paid at every training step:
+# $A = \Delta + \Lambda^{\text{maml}} + \alpha L^2$, and each of the $T^{\text{tr}}$ training steps
+# adds the bias:
 #
 # $$
 # \sum_t \mathbb{E}\|\nabla f(\theta^t)\|^2 \le \sqrt{2AC}
@@ -455,7 +479,7 @@ for method, budget in ours.items():
 runs = pd.DataFrame(rows, columns=["method", "train rate", "test rate", "sum", "error", "bound"])
 runs["bound ÷ actual"] = runs.bound / runs["sum"]
 table(
-    runs.rename(columns={"error": "standard error"}),
+    runs.rename(columns={"sum": "sum of squared gradients", "error": "standard error"}),
     f"Sums of squared gradients in the valleys, over {given.steps:,} steps of training and as many "
     f"of testing; {given.trials:,} runs a row. Each method's first row is at its best rate, "
     "against the corrected (19) or (23). The others are against (18) or (22). The last row runs "
@@ -473,16 +497,16 @@ square_bound = maml_square(given.alpha, given.M, given.N)
 drs_runs, maml_runs = runs[runs.method == "DRS"], runs[runs.method == "MAML"]
 notebook.say(
     f"At its largest, MAML's mean squared gradient is {square.max():.3g}, and the proof allows "
-    f"{square_bound:.3g}. Slack of that kind can hide a factor of 2: the printed (23) gives "
-    f"{ours['MAML'].at_best(given.steps, 0.5):.0f}, against the runs' "
-    f"{maml_runs['sum'].iloc[0]:.0f}. The slack also prescribes a small learning rate, which "
-    f"slows the runs by itself. At DRS's rate, MAML sums to {maml_runs['sum'].iloc[-1]:.1f} beside "
-    f"DRS's {drs_runs['sum'].iloc[0]:.1f}. A larger bound is weak evidence of a slower method."
+    f"{square_bound:.3g}. A bound that loose can hide a factor of 2: the printed (23) gives "
+    f"{ours['MAML'].at_best(given.steps, 0.5):.0f}, and the runs sum to "
+    f"{maml_runs['sum'].iloc[0]:.0f}. A loose bound also prescribes a small learning rate, which "
+    f"can itself slow the runs. At DRS's rate, MAML sums to {maml_runs['sum'].iloc[-1]:.1f} beside "
+    f"DRS's {drs_runs['sum'].iloc[0]:.1f}. So a larger bound is weak evidence of a slower method."
 )
 
 
 # %% [markdown]
-# With that much slack, these runs would pass even if Theorem 2 lacked its bias or its variance
+# Under so loose a bound, these runs could pass even if Theorem 2 lacked its bias or its variance
 # terms. So we build a case that needs each.
 #
 # - **The bias.** Let only one valley's gradients be noisy, with $M = N = 1$. Noise then weakens
@@ -537,28 +561,35 @@ def optimised(label: str, budget: Budget) -> claims.Check:
 
 theorem_1 = claims.claim(
     "GS-B1-thm1",
-    "Theorem 1: DRS's squared gradients sum to at most (18), and √(2AC) at the best rate.",
-    claims.at_most("valleys", drs_runs["sum"], drs_runs.bound, 4 * drs_runs.error),
-    claims.at_most("ramp, by rate", by_rate, ramp_bounds, 4 * by_rate_error),
-    claims.at_most("ramp, by length", by_length, ramp.at_best(lengths), 4 * by_length_error),
+    "Theorem 1, corrected: over $T$ steps, joint training's squared gradients sum to at most (18), "
+    r"which at the best learning rate is $\sqrt{2AC}$ and grows as $\sqrt{T}$.",
+    claims.at_most("sum in the valleys", drs_runs["sum"], drs_runs.bound, 4 * drs_runs.error),
+    claims.at_most("sum on the ramp at each rate", by_rate, ramp_bounds, 4 * by_rate_error),
+    claims.at_most(
+        "sum on the ramp at each length", by_length, ramp.at_best(lengths), 4 * by_length_error
+    ),
     # Terms of order 1 beside √T bend the fit by about 1/√T.
-    claims.equal("exponent of T", growth, 0.5, 1 / np.sqrt(lengths[0])),
-    optimised("(19) ÷ the least (18)", ours["DRS"]),
+    claims.equal("exponent of $T$", growth, 0.5, 1 / np.sqrt(lengths[0])),
+    optimised("(19) over the minimum of (18)", ours["DRS"]),
 )
+
+# %%
 theorem_2 = claims.claim(
     "GS-B2-thm2",
-    "Theorem 2: MAML's squared gradients sum to at most (22), and the corrected (23) at the best "
-    "rate.",
-    claims.at_most("valleys", maml_runs["sum"], maml_runs.bound, 4 * maml_runs.error),
-    claims.at_most("second moment", square, square_bound),
-    claims.near("sampled against exact second moment", sampled, square.max(), sampled_error),
-    optimised("(23) ÷ the least (22)", ours["MAML"]),
+    "Theorem 2, corrected: MAML's squared gradients sum to at most (22), which at the best "
+    r"learning rate is (23): a term that grows as $\sqrt{T}$, plus a bias at every step.",
+    claims.at_most("sum in the valleys", maml_runs["sum"], maml_runs.bound, 4 * maml_runs.error),
+    claims.at_most("mean squared estimate", square, square_bound),
+    claims.near("its sampled against its exact value", sampled, square.max(), sampled_error),
+    optimised("(23) over the minimum of (22)", ours["MAML"]),
     *(
-        claims.at_most(f"case for the {case.term}", case.actual, case.bound, 4 * case.error)
+        claims.at_most(
+            f"a case that needs the {case.term}", case.actual, case.bound, 4 * case.error
+        )
         for case in needed.itertuples()
     ),
-    note="The bias and the two terms in Vᵈ are each needed in one case. The bound is too loose to "
-    "test its term in Vᵗ, or the constants of a training step.",
+    note="The bias and the two terms in $V^d$ are each needed in one case. The bound is too loose "
+    "to test its term in $V^t$, or the constants of a training step.",
 )
 
 
@@ -575,13 +606,13 @@ def promises(alpha: float, M: int, N: int) -> pd.DataFrame:
 
 
 curves = (
-    chart(width=560, title="Only DRS's bound falls to zero")
+    chart(width=460, title="Only DRS's bound falls to zero")
     .transform_fold(["DRS", "MAML"], as_=["method", "bound"])
     .mark_line(clip=True)
     .encode(
         alt.X("T:Q", title="steps T per phase").scale(type="log").axis(format="~s", grid=False),
         alt.Y("bound:Q", title="bound on the mean squared gradient")
-        .scale(type="log", domain=[1e-4, 10])
+        .scale(type="log", domain={"unionWith": [1e-4, 10]})
         .axis(values=[1e-4, 1e-3, 1e-2, 0.1, 1, 10], format="~g"),
         alt.Color("method:N", scale=method_colours("drs", "maml")),
         alt.StrokeDash("method:N", scale=alt.Scale(range=[[6, 3], [1, 0]]), legend=None),
@@ -598,15 +629,16 @@ explore(
     N=[1, 5, 20, 100],
 )
 
-# %% [markdown]
-# ## Gaps that do no harm
+# %% [markdown] tags=["claim:G3", "claim:G7"]
+# ## Gaps in the printed proofs
 #
-# These are steps of the proofs that fail while the results stand.
+# These two steps of the proofs need mending. The results stand.
 #
-# - **Unequal rates (G3).** Let $r$ be the average loss when training ends. Training earns
-#   $-r/b^{\text{tr}}$ and testing pays $r/b^{\text{te}}$. (17) and (21) divide both by the smaller
-#   rate so that they cancel, but that overstates the earnings when training has the larger rate.
-#   The repair is short. Both $r$ and $\Delta - r$ are nonnegative, so
+# - **Unequal rates (G3).** Let $r$ be the average loss when training ends. With the learning rates
+#   $b^{\text{tr}}$ in training and $b^{\text{te}}$ in testing, $r$ enters the bound twice, as
+#   $-r/b^{\text{tr}}$ and as $r/b^{\text{te}}$. Steps (17) and (21) put the smaller rate under
+#   both, so that they cancel. That makes the negative term too large when training has the larger
+#   rate. The repair is short. Both $r$ and $\Delta - r$ are nonnegative, so
 #   $(\Delta - r)/b^{\text{tr}} + r/b^{\text{te}}$ is at most $\Delta$ over the smaller rate. Hence
 #   (18) and (22) hold. The table's rows with unequal rates put that to the test.
 # - **Notation (G7).** In B.2, the outer sum of MAML's gradient lacks its $1/N$. The left sides of
@@ -621,11 +653,12 @@ explore(
 # %%
 held = sum(c.verdict == "agrees" for c in (moment, theorem_1, smooth, biased, theorem_2))
 notebook.conclude(
-    f"With the constant in (19) and (23) corrected, {held} of section B's 5 results pass their "
-    f"checks. On a ramp, SGD's squared gradients sum to {spent:.0f}, where the printed (19) "
-    f"allows {ramp.at_best(500, 0.5):.0f} and the corrected one {ramp.at_best(500):.0f}. On two "
-    f"cosine tasks DRS's bound is {drs_runs['bound ÷ actual'].iloc[0]:.1f} times the truth and "
-    f"MAML's {maml_runs['bound ÷ actual'].iloc[0]:.1f} times, and only MAML's keeps a floor that "
+    f"With one constant corrected, {held} of section B's 5 results on the speed of training pass "
+    f"their checks. On a problem where the bound is nearly tight, the squared gradients sum to "
+    f"{spent:.0f}; the printed bound allows {ramp.at_best(500, 0.5):.0f} and the corrected one "
+    f"{ramp.at_best(500):.0f}. On two cosine tasks, joint training's bound is "
+    f"{drs_runs['bound ÷ actual'].iloc[0]:.1f} times the true sum and MAML's is "
+    f"{maml_runs['bound ÷ actual'].iloc[0]:.1f} times. Only MAML's bound keeps a floor that "
     "training cannot lower.",
     moment,
     theorem_1,
@@ -634,3 +667,61 @@ notebook.conclude(
     theorem_2,
     printed,
 )
+
+# %% [markdown]
+# ## Exercises
+
+# %% [markdown]
+# **Exercise 1.** You can afford 120 gradients in a batch of joint training, so $2NM = 120$. Which
+# $M$ and $N$ give the least variance? Why might you still choose fewer tasks in practice?
+#
+# <details><summary>Solution</summary>
+#
+# The term $V^d/(2NM)$ is fixed by the budget, and $V^t/M$ falls with $M$. So take $M = 60$ tasks
+# with $N = 1$. In practice a new task may cost far more than a new sample, and MAML's bias falls
+# only with $N$.
+#
+# ```python
+# splits = [(tasks, 60 // tasks) for tasks in (1, 2, 5, 12, 30, 60)]
+# assert min(splits, key=lambda split: drs_variance(*split)) == (60, 1)
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 2.** By Theorem 1, how many times more steps does it take to halve the bound on DRS's
+# *mean* squared gradient? How much does the bound (18) grow if the learning rate is twice the best
+# one?
+#
+# <details><summary>Solution</summary>
+#
+# The sum grows as $\sqrt T$, so the mean falls as $1/\sqrt T$, and halving it takes four times the
+# steps. At the best rate the two terms of (18) are equal. Doubling the rate halves one and doubles
+# the other, which adds only a quarter.
+#
+# ```python
+# assert np.isclose(ramp.at_best(4000) / 4000, ramp.at_best(1000) / 1000 / 2)
+# doubled = 2 * ramp.best_rate(1000)
+# assert np.isclose(ramp.at_rates(1000, doubled, doubled), 1.25 * ramp.at_best(1000))
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 3.** Find the floor of MAML's bound on the mean squared gradient, for $\alpha = 0.1$
+# and $N = 4$. How large must $N$ be to make it ten times lower, and do more tasks help?
+#
+# <details><summary>Solution</summary>
+#
+# Half of the $2T$ steps add the bias $\alpha (1 + \alpha)^2/\sqrt N$, so the floor is $0.121/4$,
+# about 0.03. It falls as $1/\sqrt N$, so $N$ must be 400. It does not depend on $M$.
+#
+# ```python
+# def floor(M: int, N: int) -> float:
+#     return budgets(0.1, M, N)["MAML"].at_best(1e20) / 2e20
+#
+#
+# assert np.allclose([floor(1, 4), floor(1000, 4), 10 * floor(1, 400)], 0.121 / 4)
+# ```
+#
+# </details>

@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -9,11 +9,17 @@
 # %% [markdown]
 # # C.1–C.2. Where each method aims
 #
-# **Given endless data, do MAML and joint training even want the same starting point?** For linear
-# regression, sections C.1 and C.2 of Gao & Sener answer in closed form. Both methods take a
-# weighted average of the tasks' own solutions. Joint training, which the paper calls DRS, listens
-# most to steep tasks. MAML discounts the tasks that one gradient step will fix anyway. Both
-# formulas pass our checks.
+# **Given endless data, do MAML and joint training even want the same starting point?** *Joint
+# training* minimises the mean loss over tasks; Gao & Sener call it DRS, for domain randomised
+# search. *MAML* minimises the mean loss after one gradient step on each task. For linear
+# regression, sections C.1 and C.2 of their supplement give the point that each method would reach,
+# which we call its *aim*. Both aims are weighted averages of the tasks' own solutions. DRS gives
+# the most weight to tasks whose loss is steep. MAML gives less to those that one gradient step will
+# solve anyway.
+#
+# **What this assumes.** You know least-squares regression, gradient descent and matrix products.
+# [MAML from scratch](../maml_from_scratch.ipynb) introduces the two methods. Numbers in brackets,
+# such as (9), are those of the supplement's equations.
 #
 # This takes about 5 seconds on two cores of an AMD EPYC. The paper's α is our `alpha`, the size of
 # the adaptation step. Its M and N (`M` tasks, `N` samples) are infinite on this page;
@@ -22,7 +28,7 @@
 # %% tags=["parameters"]
 preset = "quick"
 seed = 0
-alpha = 0.3  # the adaptation step
+alpha = 0.25  # the adaptation step
 trials = None  # samples behind each Monte Carlo estimate
 
 # %%
@@ -58,10 +64,11 @@ rng = np.random.default_rng(given.seed)
 # %% [markdown]
 # ## Two tasks and a pencil
 #
-# A *task* is a regression problem, $y = \theta_\gamma x + \varepsilon$. If we predict with the
-# slope $\theta$ instead, half the squared error averages to a parabola,
-# $\tfrac12 q(\theta - \theta_\gamma)^2$, plus a constant for the noise. Its curvature is
-# $q = \mathbb{E}x^2$: where inputs are large, a wrong slope is costly.
+# A *task* $\gamma$ is a regression problem, $y = \theta_\gamma x + \varepsilon$, with its own true
+# slope $\theta_\gamma$ and noise $\varepsilon$. If we predict with the slope $\theta$ instead, half
+# the squared error averages to a parabola, $\tfrac12 q(\theta - \theta_\gamma)^2$, plus a constant
+# for the noise. Its curvature is $q = \mathbb{E}x^2$: where inputs are large, a wrong slope is
+# costly.
 #
 # Take a **flat** task with $q = 1$ and $\theta_\gamma = 0$, and an equally likely **steep** task
 # with $q = 3$ and $\theta_\gamma = 4$.
@@ -93,7 +100,7 @@ def parabolas(alpha: float) -> pd.DataFrame:
 
 # %%
 names = ["flat task", "steep task", "average"]
-base = chart(width=560)
+base = chart(width=460)
 x = alt.X("start:Q", title="starting point θ").scale(domain=[-1, 5])
 bowls = (
     base.transform_fold(names, as_=["curve", "loss"])
@@ -112,25 +119,27 @@ aims = (
 )
 explore(
     parabolas,
-    alt.layer(bowls, aims, title="MAML starts near the task that a step helps least").resolve_scale(
+    alt.layer(bowls, aims, title="Where each method would start").resolve_scale(
         color="independent"
     ),
     "Each task's loss after one exact step, as a function of where the step starts. MAML aims at "
     "the bottom of the black curve. DRS aims at where that bottom is for `alpha` = 0.",
-    start={"alpha": 0.25},
+    start={"alpha": given.alpha},
     alpha=sorted([1 / 3, *(step / 20 for step in range(21))]),
 )
 
 # %% [markdown]
 # At $\alpha = \tfrac13$ the steep parabola is level, and MAML sits on the flat task's solution.
-# Larger steps overshoot on the steep task, which starts to pull again. At $\alpha = 1$ it is the
-# flat task that comes free, and MAML has crossed all the way to 4.
-#
+# Larger steps overshoot on the steep task, which starts to pull again. At $\alpha = 1$ one step
+# solves the flat task from anywhere, so MAML starts at the steep task's solution, 4.
+
+# %% [markdown] tags=["claim:GS-C1-risk"]
 # ## The risk in any dimension
 #
-# With vector inputs the curvature is a matrix, $Q_\gamma = \mathbb{E}\,xx^\top$. A prediction's
-# error has two parts: the noise, and $(\theta_\gamma - \theta)^\top x$. The noise has mean zero
-# whatever $x$ is, so squaring leaves no cross term:
+# A task's *risk* $R$ is its expected loss. With vector inputs the curvature is a matrix,
+# $Q_\gamma = \mathbb{E}\,xx^\top$. A prediction's error has two parts: the noise, and
+# $(\theta_\gamma - \theta)^\top x$. The noise has mean zero whatever $x$ is, and variance
+# $\sigma_\gamma^2$, so squaring leaves no cross term:
 #
 # $$
 # R(\theta;\gamma) = \tfrac12(\theta - \theta_\gamma)^\top Q_\gamma(\theta - \theta_\gamma)
@@ -169,11 +178,14 @@ for task, (Q, best, sigma) in enumerate(zip(plane.Q, plane.theta, plane.noise_st
         error = losses.std() / np.sqrt(given.trials)
         rows.append((task, law, risk(guess, Q, best, sigma), losses.mean(), error))
 risks = pd.DataFrame(rows, columns=["task", "data", "(9)", "sampled", "standard error"])
-table(risks, f"The risk of θ = (½, ½), from (9) and from {given.trials:,} samples a row.")
+table(
+    risks.rename(columns={"(9)": "risk by (9)", "sampled": "sampled risk"}),
+    f"The risk of θ = (½, ½), from (9) and from {given.trials:,} samples a row.",
+)
 sampled_risk = claims.near("sampled risk", risks.sampled, risks["(9)"], risks["standard error"])
 
 
-# %% [markdown]
+# %% [markdown] tags=["claim:GS-C2-optima"]
 # ## The two aims
 #
 # The spring argument carries over with matrices for stiffnesses. A step multiplies the offset from
@@ -186,8 +198,8 @@ sampled_risk = claims.near("sampled risk", risks.sampled, risks["(9)"], risks["s
 # \theta^*_{\text{maml}} = \mathbb{E}[S_\gamma]^{-1}\,\mathbb{E}[S_\gamma\theta_\gamma] \tag{10}
 # $$
 #
-# To test this we need a rival that has never heard of $S_\gamma$. It takes the gradient step
-# literally, and hands the resulting loss to a numerical optimiser.
+# To test this we need a second method that does not use $S_\gamma$. It takes the gradient step as
+# written, and hands the resulting loss to a numerical optimiser.
 
 
 # %%
@@ -213,15 +225,15 @@ formula, searched = ([find(*case) for case in cases] for find in (aim, search))
 aimed = {
     "tasks": ["flat and steep" if tasks is pair else "in the plane" for tasks, _ in cases],
     "alpha": [float(step) for _, step in cases],
-    "(10)": [", ".join(f"{value:.6f}" for value in point) for point in formula],
-    "optimiser": [", ".join(f"{value:.6f}" for value in point) for point in searched],
+    "aim by (10)": [", ".join(f"{value:.6f}" for value in point) for point in formula],
+    "aim by the optimiser": [", ".join(f"{value:.6f}" for value in point) for point in searched],
 }
 table(pd.DataFrame(aimed), "The best starting point, found two ways. `alpha` = 0 is DRS.")
 
 # %% [markdown]
-# In one dimension a weighted average lies between the tasks' solutions. Matrix weights are less
-# tame: each task pulls hardest along its own steep direction, so the balance point can leave the
-# segment that joins them. Here is MAML's aim as the step grows.
+# In one dimension a weighted average lies between the tasks' solutions. With matrix weights that
+# need not be so. Each task pulls hardest along its own steep direction, so the balance point can
+# leave the segment that joins them. Here is MAML's aim as the step grows.
 
 # %%
 fig, ax = plt.subplots(figsize=(7, 4.2))
@@ -238,7 +250,7 @@ for step, shift in [(0.65, (-56, -4)), (1, (8, 0)), (1.5, (30, 0))]:
     ax.annotate(f"α = {step}", aim(plane, step), shift, textcoords="offset points", color=BLUE)
 ax.plot(*aim(plane, 0), "s", color=RED)
 ax.annotate("DRS", aim(plane, 0), (8, 0), textcoords="offset points", color=RED)
-ax.set(title="MAML's aim wanders as the step grows", xlabel="θ₁", ylabel="θ₂")
+ax.set(title="MAML's aim moves as the step grows", xlabel="θ₁", ylabel="θ₂")
 ax.set(aspect="equal", xlim=(-2.5, 3))
 show(fig, "Grey: each task's solution and contours of its risk. Blue: (10) for α from 0 to 1.5.")
 
@@ -249,9 +261,9 @@ show(fig, "Grey: each task's solution and contours of its risk. Blue: (10) for �
 # cancel in (10), and both methods aim at the plain mean of the $\theta_\gamma$. In that world MAML
 # has no better start to offer, however far apart the tasks' solutions are.
 #
-# The formula also has a blind spot. If $1/\alpha$ is an eigenvalue of that shared $Q$, one step
-# solves every task along that direction, every start is equally good there, and
-# $\mathbb{E}[S_\gamma]$ has no inverse. `TaskMixture.maml_optimum` then returns the shortest of
+# There is also a case that the formula does not cover. If $1/\alpha$ is an eigenvalue of that
+# shared $Q$, one step solves every task along that direction, every start is equally good there,
+# and $\mathbb{E}[S_\gamma]$ has no inverse. `TaskMixture.maml_optimum` then returns the shortest of
 # the best starts.
 
 # %%
@@ -264,8 +276,9 @@ scores = [
 ]
 table(
     pd.DataFrame(scores, columns=["start", "loss before the step", "loss after the step"]),
-    f"The tasks in the plane at alpha = {given.alpha:g}: each aim is the best at its own game. "
-    f"Give both tasks the same Q, and at alpha = 0.5 the aims are {apart_if_alike:.1g} apart.",
+    f"The tasks in the plane, at alpha = {given.alpha:g}. No start has a lower loss than DRS's "
+    "before the step, or than MAML's after it. If both tasks have the same $Q$, then at alpha = "
+    f"0.5 the aims are {apart_if_alike:.1g} apart.",
 )
 
 # %% [markdown]
@@ -275,23 +288,68 @@ table(
 by_hand = [aim(pair, step)[0] for step in (0, 1 / 4, 1 / 3, 1)]
 library = [tasks.maml_optimum(step) for tasks, step in cases]
 risk_claim = claims.claim(
-    "GS-C1-risk", "(9): a task's risk is ½(θ − θ_γ)ᵀQ(θ − θ_γ) + ½σ².", sampled_risk
+    "GS-C1-risk",
+    "A regression task's expected loss is the bowl "
+    r"$\frac12 (\theta - \theta_\gamma)^\top Q (\theta - \theta_\gamma) + \frac12 \sigma^2$.",
+    sampled_risk,
 )
 optima_claim = claims.claim(
     "GS-C2-optima",
-    "(10): DRS and MAML aim at averages of the tasks' solutions, weighted by Q and by "
-    "(I − αQ)Q(I − αQ).",
-    claims.equal("by hand", by_hand, [3, 1, 0, 4], 1e-10),
-    claims.equal("numerical optimiser", np.hstack(formula), np.hstack(searched), 1e-8),
-    claims.equal("nbsrc.linear", np.hstack(formula), np.hstack(library), 1e-10),
+    "Both methods aim at a weighted average of the tasks' solutions. Joint training's weights are "
+    r"the curvatures $Q$, and MAML's are $(I - \alpha Q) Q (I - \alpha Q)$.",
+    claims.equal("against a hand calculation", by_hand, [3, 1, 0, 4], 1e-10),
+    claims.equal("against a numerical optimiser", np.hstack(formula), np.hstack(searched), 1e-8),
+    claims.equal("against `nbsrc.linear`", np.hstack(formula), np.hstack(library), 1e-10),
 )
+
+# %%
 notebook.conclude(
-    "DRS weights each task's solution by its curvature, and MAML by the curvature that is left "
-    f"after a step: for one flat and one steep task they aim at {by_hand[0]:.3g} and "
-    f"{by_hand[1]:.3g}, with a step of ¼. The risk (9) is {sampled_risk.measured} when sampled, "
-    "and the optima (10) are "
-    f"within {abs(np.hstack(formula) - np.hstack(searched)).max():.1g} of a numerical "
-    "optimiser's.",
+    "In linear regression, joint training weights each task's solution by the curvature of its "
+    "loss, and MAML by the curvature that is left after a step. For a flat task with solution 0 "
+    f"and a steep one with solution 4, joint training aims at {by_hand[0]:.3g}, and MAML with a "
+    f"step of ¼ at {by_hand[1]:.3g}. The paper's formulas for these aims are within "
+    f"{abs(np.hstack(formula) - np.hstack(searched)).max():.1g} of a numerical optimiser's.",
     risk_claim,
     optima_claim,
 )
+
+# %% [markdown]
+# ## Exercises
+
+# %% [markdown]
+# **Exercise 1.** For the flat and the steep task, find a step $\alpha > 0$ at which MAML aims at
+# the same point as DRS.
+#
+# <details><summary>Solution</summary>
+#
+# The stiffnesses must keep their ratio, so $(1 - \alpha)^2 = (1 - 3\alpha)^2$, which gives
+# $\alpha = \frac12$. That step halves the distance on the flat task, and overshoots by half on the
+# steep one.
+#
+# ```python
+# assert np.allclose(aim(pair, 0.5), aim(pair, 0))
+# assert not np.allclose(aim(pair, 0.45), aim(pair, 0))
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 2.** Make the steep task rare, with probability 0.1. Where does each method aim with
+# $\alpha = \frac14$? Where would a method aim that minimised the *worse* of the two tasks' losses
+# after the step?
+#
+# <details><summary>Solution</summary>
+#
+# DRS aims at $1.2/(0.9 + 0.3) = 1$, and MAML at $1.2/(8.1 + 0.3) = \frac17$. The worse loss is
+# least where the two parabolas cross, $9\theta^2 = 3(4 - \theta)^2$, so at
+# $\theta = 4/(1 + \sqrt3)$. That does not depend on how rare a task is, which is the idea of
+# [TR-MAML](../robust/A_assumptions.ipynb).
+#
+# ```python
+# rare = TaskMixture([0.9, 0.1], pair.Q, pair.theta, pair.noise_std)
+# assert np.allclose([aim(rare, 0)[0], aim(rare, 0.25)[0]], [1, 1 / 7])
+# curves = parabolas(0.25).set_index("start")
+# assert abs(curves[["flat task", "steep task"]].max(axis=1).idxmin() - 4 / (1 + 3**0.5)) < 0.1
+# ```
+#
+# </details>

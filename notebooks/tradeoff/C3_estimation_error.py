@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -9,14 +9,20 @@
 # %% [markdown]
 # # C.3. How close the estimates get
 #
-# **With M tasks of 2N samples each, how far does each method land from the point it
-# [aims at](C1_linear_model.ipynb)?** Section C.3 of Gao & Sener bounds that distance for joint
-# training (DRS, Theorem 3) and for MAML (Theorem 4), by way of five lemmas.
+# **With $M$ tasks of $2N$ samples each, how far does each method land from the point it [aims
+# at](C1_linear_model.ipynb)?** Section C.3 of Gao & Sener bounds that distance by way of five
+# lemmas: Theorem 3 for joint training, which they call DRS (domain randomised search), and Theorem
+# 4 for MAML.
 #
-# Both bounds hold, with one variance corrected, but they are tens of times the real error. They
-# also blur a real difference. More tasks take DRS all the way to its aim, while MAML with few
-# samples a task converges to a different point. Lemma 5 is false as printed, and Lemma 1 has a
-# misprint.
+# We test each lemma, and measure how far the two bounds lie above the real error. The bounds also
+# blur a real difference: more tasks take DRS all the way to its aim, while MAML with few samples a
+# task converges to a different point. One constant needs correcting, a variance in Lemma 5, and
+# Lemma 1 has a misprint. Neither changes a rate.
+#
+# **What this assumes.** You have read [C.1–C.2](C1_linear_model.ipynb), where a task has a true
+# solution $\theta_\gamma$, a curvature $Q_\gamma$ and noise of variance $\sigma_\gamma^2$. You know
+# least squares in matrix form, and have met a bound such as Hoeffding's on how far a mean strays
+# from its expectation. Numbers in brackets, such as (12), are those of the supplement's equations.
 #
 # This takes about 15 seconds on two cores of an AMD EPYC. The paper's α, M and N are our `alpha`
 # (MAML's inner step), `M` (tasks) and `N` (samples in each half of a task's data). Its failure
@@ -76,26 +82,31 @@ if given.trials < 50:
 check_size("(M + 5,000) × trials", (given.M + 5_000) * given.trials, 3e8)
 rng = np.random.default_rng(given.seed)
 
-# %% [markdown]
+# %% [markdown] tags=["claim:GS-C3-lemma1"]
 # ## Both estimates are least squares (Lemma 1)
 #
 # Start as small as possible: one task, $N = 1$, and the two points $(x, y) = (1, 1)$ and $(2, 2)$.
 # They lie on $y = x$, so any sensible method should answer $\theta = 1$.
 #
 # MAML adapts on the first point. With $\alpha = \tfrac14$, that takes $\theta$ to
-# $\tfrac34\theta + \tfrac14$. Its prediction at the second point is then $1.5\,\theta + 0.5$,
-# which is right when $\theta = 1$. The lesson is that the adapted prediction is still *linear* in
-# $\theta$. So MAML is ordinary least squares on altered inputs $W$ and targets $Z$. With a task's
-# two halves as the columns of $X_1$ and $X_2$:
+# $\tfrac34\theta + \tfrac14$. Its prediction at the second point is then $1.5\,\theta + 0.5$, which
+# is right when $\theta = 1$. The lesson is that the adapted prediction is still *linear* in
+# $\theta$. So MAML is ordinary least squares on altered inputs $W$ and targets $Z$. Let the columns
+# of $X_1$ be the inputs that a task adapts on, and those of $X_2$ the inputs that it is scored on,
+# with targets $Y_1$ and $Y_2$. Write $A^+$ for the *pseudoinverse* of a matrix $A$, which gives the
+# shortest least-squares solution. Then, with all tasks side by side in $W$ and $Z$:
 #
 # $$
 # W = \left(I - \frac{\alpha}{N}X_1X_1^\top\right)X_2, \qquad
 # Z = Y_2 - \frac{\alpha}{N}X_2^\top X_1Y_1, \qquad \hat\theta_{\text{maml}} = (W^\top)^+Z
 # $$
+
+# %% [markdown] tags=["claim:G4"]
+# ### A misprint (erratum G4)
 #
 # The lemma prints $X_1X_2^\top$ in place of $X_1X_1^\top$. We try both on the two points. Then we
-# race the formula against an iterative solver that only ever takes the gradient step, on data
-# with too few points to determine $\theta$ as well as on data with enough.
+# compare the formula with an iterative solver that only ever takes the gradient step, on data with
+# too few points to determine $\theta$ as well as on data with enough.
 
 # %%
 Data = Sequence[np.ndarray]  # x [M, N, p] and y [M, N] of the first half, then of the second
@@ -135,13 +146,13 @@ for size in [(5, 4, 2), (3, 1, 2), (1, 2, 6), (2, 1, 6)]:
     maml_gaps.append(abs(maml_forms - iterate(data, given.alpha)).max())
 notebook.say(
     f"On the two points, the form above gives **{mended:.3g}** and the printed one "
-    f"**{misprinted:.3g}**. On four random data sets, two of them rank-deficient, the "
+    f"**{misprinted:.3g}**. On four random data sets, two with too few points, the "
     f"pseudoinverses and the solver differ by at most {max(*drs_gaps, *maml_gaps):.1g}. The "
     "lemma's own proof uses the form above, so the stray subscript is a misprint, and may belong "
     "to our machine-read copy of the paper."
 )
 
-# %% [markdown]
+# %% [markdown] tags=["claim:GS-C3-lemma[2-5]"]
 # ## Three ways to be unlucky
 #
 # Least squares solves $H\theta = g$, where $H$ and $g$ are averages over the data. If both are
@@ -160,11 +171,12 @@ notebook.say(
 # \sqrt{\frac{2v\omega}{n}} + \frac{2z\omega}{3n}
 # $$
 #
-# is at most $e^{-\omega}$ times a factor for the dimension $p$. Lemma 4 has the same shape:
+# is at most $e^{-\omega}$ times a factor for the dimension $p$. So a larger $\omega$ buys more
+# confidence with a wider margin. Lemma 4 has the same shape:
 # $e(n) = \beta CK^2\left(\sqrt{(p + \omega)/n} + (p + \omega)/n\right)$, where $\beta$ bounds
-# $\|Q\|$.
+# $\|Q\|$ and $CK^2$ is a constant that depends on how heavy the inputs' tails are.
 #
-# The theorems want bounded data, which rules out Gaussians. So we toss coins: two equally likely
+# The theorems need bounded data, which rules out Gaussians. So we toss coins: two equally likely
 # tasks in the plane, with inputs $x = Q^{1/2}s$ and noise $\sigma s_0$ made of random signs. The
 # paper leaves $CK^2$ open. Here the only random entry of $ss^\top$ is one more sign, and
 # Hoeffding's inequality lets us take $CK^2 = \sqrt2$.
@@ -178,15 +190,16 @@ coins = linear.TaskMixture(
 )
 spectrum, axes = np.linalg.eigh(coins.Q)
 roots = axes * np.sqrt(spectrum)[:, None, :] @ axes.mT
+leaning = roots @ [[0, 1], [1, 0]] @ roots  # xx' is Q plus s₁s₂ times this matrix.
 
 
 def toss(task: np.ndarray, N: int) -> tuple[np.ndarray, np.ndarray]:
     """XX'/N and Xe/N for N samples of each task. Only the counts of (s₁s₀, s₂s₀) matter."""
-    signs = np.array([[1, 1], [1, -1], [-1, 1], [-1, -1]])
+    signs = np.array([[1.0, 1], [1, -1], [-1, 1], [-1, -1]])
     share = rng.multinomial(N, [0.25] * 4, task.shape) / N
     lean = (share @ signs.prod(axis=1))[..., None, None]
-    gram = coins.Q[task] + lean * (roots @ [[0, 1], [1, 0]] @ roots)[task]
-    return gram, coins.noise_std[task, None] * np.einsum("...ij,...j", roots[task], share @ signs)
+    Q, R, root = (each.take(task, axis=0) for each in (coins.Q, leaning, roots))
+    return Q + lean * R, coins.noise_std[task, None] * np.einsum("jab,jb->ja", root, share @ signs)
 
 
 # %%
@@ -265,6 +278,10 @@ table(
     f"Lemmas 4 and 5 use {draws:,} draws for each n, and each task's own variance.",
     digits=3,
 )
+notebook.say(
+    f"Taken singly, the lemmas allow {lemmas.ratio.min():.1f} to {lemmas.ratio.max():.1f} times "
+    "the actual error. Compare that with the theorems below, which are built from them."
+)
 
 
 # %%
@@ -280,39 +297,46 @@ def exact_checks(lemma: int) -> list[claims.Check]:
     rows = exact[exact.lemma == lemma]
     slopes = [claims.log_slope(term.n, term.n * term["mean"]) for _, term in rows.groupby("term")]
     return [
-        claims.between("exact failure rate", rows.fails.max(), high=given.delta),
-        claims.at_most("quantile", rows["quantile"], rows.bound),
-        claims.equal("mean square ÷ variance term", rows["square ÷ predicted"], 1, 1e-9),
-        claims.equal("the sum's exponent of M, ½", slopes, 0.5, 1 / min(counts)),
+        claims.between("exact chance of exceeding the bound", rows.fails.max(), high=given.delta),
+        claims.at_most("quantile of the error", rows["quantile"], rows.bound),
+        claims.equal(
+            "mean squared error over its predicted value", rows["square ÷ predicted"], 1, 1e-9
+        ),
+        claims.equal("the sum's exponent of $M$ against $1/2$", slopes, 0.5, 1 / min(counts)),
     ]
 
 
+# %%
 def sampled_checks(lemma: int) -> list[claims.Check]:
     rows = sampled[sampled.lemma == lemma]
     return [
-        claims.coverage("worst task and N", round(rows.fails.max() * draws), draws, given.delta),
-        claims.at_most("quantile", rows["quantile"], rows.bound),
-        root_n("the mean's exponent of N", counts, rows.errors.iloc[-len(counts) :]),
+        claims.coverage(
+            "failures at the worst task and size",
+            round(rows.fails.max() * draws),
+            draws,
+            given.delta,
+        ),
+        claims.at_most("quantile of the error", rows["quantile"], rows.bound),
+        root_n("the error's exponent of $N$", counts, rows.errors.iloc[-len(counts) :]),
     ]
 
 
-# %% [markdown]
-# Taken singly, the lemmas are within a small factor of the truth. The theorems will be much looser.
+# %% [markdown] tags=["claim:G5"]
+# ## A constant to correct: the variance in Lemma 5 (erratum G5)
 #
-# ## Lemma 5 borrows the wrong variance
-#
-# So far we gave each task its own noise variance. The paper fixes a
-# task, and then uses the variance *averaged over tasks*. But a task's samples all come from that
-# one task, and its quiet neighbours cannot help it. In Bernstein's formula:
+# So far we gave each task its own noise variance. The paper fixes a task, and then uses the
+# variance *averaged over tasks*. But a task's samples all come from that one task, so it does not
+# matter how little noise the others have. In Bernstein's formula:
 #
 # $$
 # \text{printed: } v = \mathbb{E}_\gamma\left[\sigma_\gamma^2\operatorname{tr}Q_\gamma\right],
 # \qquad \text{corrected: } v = \sigma_j^2\operatorname{tr}Q_j
 # $$
 #
-# To see it break, let $x = \pm1$. One task in a hundred has noise $\pm1$, and the rest have none.
-# The averaged variance is 0.01, so the printed threshold is built for a sum ten times calmer than
-# the noisy task's. We take $N = 10^4$ and $\omega = 8$, and compute the binomial tail.
+# To see the difference, let $x = \pm1$. One task in a hundred has noise $\pm1$, and the rest have
+# none. The averaged variance is 0.01, so the printed threshold suits a sum whose standard deviation
+# is a tenth of the noisy task's. We take $N = 10^4$ and $\omega = 8$, and compute the binomial
+# tail.
 
 
 # %%
@@ -333,10 +357,12 @@ table(lopsided, "Exact chances that ‖Xe‖ exceeds Lemma 5's threshold.", digi
 
 
 # %% [markdown]
-# The printed form fails on the noisy task, and it still fails if we average over which task was
-# drawn. The same average runs through the proof and both theorems, so this is no misprint. The
-# theorems need the largest variance of any task instead. That changes a constant, and no rate.
-#
+# The printed threshold is exceeded too often on the noisy task, and still too often if we average
+# over which task was drawn. The same average runs through the proof and both theorems, so this is
+# no misprint. The theorems need the largest variance of any task instead. That changes a constant,
+# and no rate.
+
+# %% [markdown] tags=["claim:GS-C3-thm3", "claim:GS-C3-thm4"]
 # ## Assembling Theorems 3 and 4
 #
 # Choose $\omega$ so large that, with probability $1 - \delta$, none of these accidents happens in
@@ -350,8 +376,8 @@ table(lopsided, "Exact chances that ‖Xe‖ exceeds Lemma 5's threshold.", digi
 #
 # Here $b_1$, $b_2$, $e$ and $\nu$ are the bounds of Lemmas 2 to 5, and $\tau$ is the distance from
 # $\theta^*$ to the furthest task. MAML's bound has $S$ for $Q$. Its $H$ is a product of three noisy
-# matrices, each estimated from $N$ points and not $2N$, so $e$ and $\nu$ enter with larger
-# factors. Where a denominator is not positive, the theorem says nothing.
+# matrices, each estimated from $N$ points and not $2N$, so $e$ and $\nu$ enter with larger factors.
+# Where a denominator is not positive, the theorem says nothing, and we call it *silent*.
 
 
 # %%
@@ -395,17 +421,21 @@ def coin_bound(method: str, M: int, N: int, alpha: float) -> float:
 
 # %%
 def distances(M: int, N: int, tasks: linear.TaskMixture, alpha: float) -> np.ndarray:
-    """How far DRS and MAML land from their aims, on one fresh data set of tossed coins."""
-    task, halves = rng.integers(2, size=M), []
-    for gram, noise in (toss(task, N), toss(task, N)):
-        halves.append(np.dstack([gram, gram @ tasks.theta[task, :, None] + noise[..., None]]))
-    aims = np.array([tasks.drs_optimum(), tasks.maml_optimum(alpha)])
-    return np.linalg.norm(linear.fit_statistics(*halves, alpha) - aims, axis=1)
+    """How far DRS and MAML land from their aims on data sets of tossed coins: [method, trial]."""
+    estimates = []
+    for _ in range(given.trials):
+        task, halves = rng.integers(2, size=M), []
+        for gram, noise in (toss(task, N), toss(task, N)):
+            target = np.einsum("jab,jb->ja", gram, tasks.theta.take(task, axis=0)) + noise
+            halves.append(np.dstack([gram, target]))
+        estimates.append(linear.fit_statistics(*halves, alpha))
+    aims = [tasks.drs_optimum(), tasks.maml_optimum(alpha)]
+    return np.linalg.norm(np.subtract(estimates, aims), axis=2).T
 
 
 rows, plenty = [], 10**8
 for size in [(given.M, given.N), *((m, plenty) for m in given.task_counts)]:
-    landed = np.transpose([distances(*size, coins, given.alpha) for _ in range(given.trials)])
+    landed = distances(*size, coins, given.alpha)
     for method, errors in zip(("drs", "maml"), landed, strict=True):
         bound = coin_bound(method, *size, given.alpha)
         rows.append((method, *size, errors, np.quantile(errors, 1 - given.delta), bound))
@@ -419,7 +449,8 @@ for method, rows in fits[fits.N.eq(plenty)].groupby("method"):
     marks = {"marker": "s", "markersize": 9, "fillstyle": "none"} if method == "drs" else {}
     style |= {"label": f"{style['label']}, actual", "linestyle": "", "marker": "o"} | marks
     ax.plot(rows.M, rows["quantile"], **style)
-ax.set(title="The bounds fall with the error, well above it", xlabel="tasks M")
+closest = (fits.bound / fits["quantile"])[fits.N.eq(plenty)].min()
+ax.set(title=f"The bounds are at least {closest:.1f} times the error", xlabel="tasks M")
 ax.set_ylabel("distance from the aim")
 show(
     name_curves(ax),
@@ -437,13 +468,13 @@ def in_words(method: str, name: str) -> str:
 
 
 looseness = (
-    f"At M = {given.M:,} and N = {given.N:,}, {in_words('drs', 'Theorem 3')}; "
+    f"With $M = {given.M}$ tasks and $N = {given.N}$, {in_words('drs', 'Theorem 3')}, and "
     f"{in_words('maml', 'Theorem 4')}."
 )
 notebook.say(
     f"{looseness} Much is lost in one step: the proof adds up the *sizes* of the tasks' sampling "
     "errors, where the errors themselves point in all directions and cancel. So its terms in N "
-    "never shrink with M, and the union over tasks even makes them grow."
+    "never shrink with M. They even grow, since it must allow for bad luck in every task."
 )
 
 
@@ -455,7 +486,7 @@ def promises(alpha: float, N: int) -> pd.DataFrame:
 
 
 curves = (
-    chart(width=560, title="More tasks alone do not take either bound to zero")
+    chart(width=460, title="More tasks take neither bound to zero")
     .transform_fold(["DRS", "MAML"], as_=["method", "bound"])
     .mark_line(clip=True, point={"clip": True})
     .encode(
@@ -478,8 +509,9 @@ explore(
 )
 
 # %% [markdown]
-# Slack like this can hide Lemma 5's fault, but not always. Give every task the same solution, make
-# the noisy task one in a million, and Theorem 3's explicit bound breaks with the printed variance.
+# A loose bound can hide the wrong variance in Lemma 5, but not always. If every task has the same
+# solution and the noisy task is one in a million, the error exceeds Theorem 3's bound with the
+# printed variance more often than the theorem allows.
 
 # %%
 rarer, few, many, unlikely = 1e-6, 50, 10**8, 1e-5
@@ -491,17 +523,18 @@ inherited, repaired = (
     for v in (rarer, 1)
 )
 notebook.say(
-    f"With M = {few}, N = 10⁸ and δ = {unlikely:g}, data sets with exactly one noisy task break "
+    f"With M = {few}, N = 10⁸ and δ = {unlikely:g}, data sets with exactly one noisy task exceed "
     f"the printed bound with probability {inherited:.2g}, which is {inherited / unlikely:.1f} "
     f"times δ. With the largest variance, that chance is {repaired:.2g} in double precision."
 )
 
-# %% [markdown]
+# %% [markdown] tags=["claim:GS-C3-limit"]
 # ## Is the floor real?
 #
-# Neither bound reaches zero at a fixed $N$. For DRS that is the proof's doing, since its $H$ and
-# $g$ are unbiased averages. MAML's are not. Its $H$ uses the same noisy $X_1X_1^\top$ twice, and a
-# square does not average to the square of the mean. For Gaussian inputs its weights average to
+# Neither bound reaches zero at a fixed $N$. For DRS that is a weakness of the proof alone, since
+# its $H$ and $g$ are unbiased averages. MAML's are not. Its $H$ uses the same noisy $X_1X_1^\top$
+# twice, and a square does not average to the square of the mean. For Gaussian inputs its weights
+# average to
 #
 # $$
 # A_\gamma = S_\gamma
@@ -542,12 +575,12 @@ show(name_curves(ax), f"Medians over {given.trials:,} data sets, and bands that 
 
 # %% [markdown]
 # This is no flaw in MAML. $\theta_A$ is the best start for a learner who will adapt on ten noisy
-# samples, which is what it was trained for. [C.4](C4_adaptation.ipynb) takes up that thread.
+# samples, which is what it was trained for. [C.4](C4_adaptation.ipynb) goes on from here.
 #
 # ## Is each term needed?
 #
-# A bound this loose would pass our checks with a term missing. So for each of its three terms we
-# build a case in which the other two vanish, or nearly.
+# A loose bound could pass our checks with a term missing. So for each of its three terms we build a
+# case in which the other two vanish, or nearly.
 #
 # - **The draw of tasks** is all that is left at $N = 10^8$, as above.
 # - **The noise** is all that is left if both coin-toss tasks have the solution 0.
@@ -565,13 +598,12 @@ noiseless = linear.TaskMixture(coins.probability, coins.Q, coins.theta, 0 * coin
 step, samples, loudest = 0.5, 10**5, noise_variance.max()
 cases = []
 for name, tasks, n in [("tasks", coins, plenty), ("noise", shared, samples)]:
-    landed = np.transpose([distances(300, n, tasks, step) for _ in range(given.trials)])
+    landed = distances(300, n, tasks, step)
     for method, errors in zip(("drs", "maml"), landed, strict=True):
         parts = terms(method, tasks, 300, n, step, given.delta, loudest)
         cases.append((method, name, np.quantile(errors, 1 - given.delta), parts))
 
-R = roots @ [[0, 1], [1, 0]] @ roots
-A = weights(coins, step)[0] + step**2 * R @ coins.Q @ R / samples
+A = weights(coins, step)[0] + step**2 * leaning @ coins.Q @ leaning / samples
 coin_limit = np.linalg.solve(A.sum(axis=0), np.einsum("jab,jb->a", A, coins.theta))
 parts = terms("maml", noiseless, 1e20, samples, step, given.delta, 0)
 cases.append(("maml", "inputs", np.linalg.norm(coin_limit - coins.maml_optimum(step)), parts))
@@ -594,15 +626,19 @@ table(
 )
 
 
-# %% [markdown]
-# ## Gaps that do no harm
+# %% [markdown] tags=["claim:G6"]
+# ## Gaps in the printed proofs
 #
-# - **Lemma 3's range (G6).** Bernstein's inequality needs a bound on the *centred* terms. For
-#   vectors of size at most $\beta\eta$ that is $2\beta\eta$, and the proof uses $\beta\eta$, so its
-#   first tail estimate is too bold. The lemma stands: a sharper form of the inequality has
-#   $z\omega/3n$ in place of $2z\omega/3n$, which wins the 2 back.
-# - **Notation (G7).** $U(DD^\top)^+DD^\top U^\top$ projects onto the span of the data and need not
-#   be diagonal; the proof needs only that it is a projection. “Proposition 1” means Lemma 1.
+# These two steps of the proofs need mending. The results stand.
+#
+# - **Lemma 3's range (G6).** Bernstein's inequality needs a bound on the *centred* terms. If $\eta$
+#   bounds the tasks' solutions, the terms $Q_j\theta_j$ have a size of at most $\beta\eta$. After
+#   their mean is taken away, the bound is $2\beta\eta$, and the proof uses $\beta\eta$, so its
+#   first tail estimate is too small. The lemma stands: a sharper form of the inequality has
+#   $z\omega/3n$ in place of $2z\omega/3n$, which makes up for the factor of 2.
+# - **Notation (G7).** In the proof of Lemma 1, $U(DD^\top)^+DD^\top U^\top$ projects onto the span
+#   of the data and need not be diagonal; the proof needs only that it is a projection. “Proposition
+#   1” means Lemma 1.
 #
 # ## Verdicts
 
@@ -615,9 +651,9 @@ def theorem_checks(method: str) -> list[claims.Check]:
         raise BadInput("The theorem is silent at every size here. Raise delta or lower alpha.")
     failures = max(np.sum(row.errors > row.bound) for row in spoken.itertuples())
     return [
-        claims.coverage("worst size", failures, given.trials, given.delta),
-        claims.at_most("quantile", spoken["quantile"], spoken.bound),
-        root_n("exponent of M", given.task_counts, sweep.errors),
+        claims.coverage("failures at the worst size", failures, given.trials, given.delta),
+        claims.at_most("quantile of the error", spoken["quantile"], spoken.bound),
+        root_n("the error's exponent of $M$", given.task_counts, sweep.errors),
         *(
             claims.at_most(f"error from the {case.term} alone", case.actual, case.bound)
             for case in needed[needed.method == method].itertuples()
@@ -626,24 +662,52 @@ def theorem_checks(method: str) -> list[claims.Check]:
 
 
 # %%
-squares = np.square(sampled[sampled.lemma == 5].errors.iloc[-1]) * counts[-1]
 lemma_claims = [
     claims.claim(
         "GS-C3-lemma1",
-        "Lemma 1: both estimates are pseudoinverse solutions, on rank-deficient data too.",
-        claims.equal("two points", mended, 1, 1e-12),
-        claims.equal("DRS against a solver", drs_gaps, 0, 1e-8),
+        "Lemma 1: both estimates are least-squares solutions, even where the data are too few to "
+        "determine them.",
+        claims.equal("estimate from two points", mended, 1, 1e-12),
+        claims.equal("joint training against a solver", drs_gaps, 0, 1e-8),
         claims.equal("MAML against a solver", maml_gaps, 0, 1e-8),
     ),
-    claims.claim("GS-C3-lemma2", "Lemma 2: sums of Q and of S concentrate.", *exact_checks(2)),
-    claims.claim("GS-C3-lemma3", "Lemma 3: sums of Qθ and of Sθ concentrate.", *exact_checks(3)),
-    claims.claim("GS-C3-lemma4", "Lemma 4: XXᵀ/N is within e(N) of Q.", *sampled_checks(4)),
+    claims.claim(
+        "GS-C3-lemma2",
+        r"Lemma 2: the mean curvature of $M$ tasks strays by an amount of order $1/\sqrt{M}$.",
+        *exact_checks(2),
+    ),
+    claims.claim(
+        "GS-C3-lemma3",
+        "Lemma 3: the mean over $M$ tasks of curvature times solution strays by an amount of order "
+        r"$1/\sqrt{M}$.",
+        *exact_checks(3),
+    ),
+]
+
+# %%
+squares = np.square(sampled[sampled.lemma == 5].errors.iloc[-1]) * counts[-1]
+lemma_claims += [
+    claims.claim(
+        "GS-C3-lemma4",
+        r"Lemma 4: $N$ inputs estimate a task's curvature $Q$ to within about $1/\sqrt{N}$.",
+        *sampled_checks(4),
+    ),
     claims.claim(
         "GS-C3-lemma5",
-        "Lemma 5, with the task's own variance: ‖Xe‖ is at most Nν(N).",
+        "Lemma 5, with the task's own variance: the mean of noise times input over $N$ samples is "
+        r"within about $1/\sqrt{N}$ of zero.",
         *sampled_checks(5),
-        claims.near("E‖Xe‖² = Nσ² tr Q", squares.mean(), noise_variance[1], stats.sem(squares)),
-        claims.at_most("rare noisy task", lopsided["fails on the noisy task"][1], promised),
+        claims.near(
+            "mean squared size against its exact value",
+            squares.mean(),
+            noise_variance[1],
+            stats.sem(squares),
+        ),
+        claims.at_most(
+            "chance of failure on a rare noisy task",
+            lopsided["fails on the noisy task"][1],
+            promised,
+        ),
     ),
 ]
 
@@ -652,24 +716,35 @@ results = [
     *lemma_claims,
     claims.claim(
         "GS-C3-thm3",
-        "Theorem 3, with the largest task variance, bounds the DRS estimate's error.",
+        "Theorem 3, with the largest task variance, bounds joint training's distance from its aim.",
         *theorem_checks("drs"),
         note="The terms for the tasks and the noise are each needed in one case. The bound is too "
         "loose to test its term for the inputs, its denominator's corrections, or its constants.",
     ),
     claims.claim(
         "GS-C3-thm4",
-        "Theorem 4, with the largest task variance, bounds the MAML estimate's error.",
+        "Theorem 4, with the largest task variance, bounds MAML's distance from its aim.",
         *theorem_checks("maml"),
         note="Each of the three terms is needed in one case. The bound is too loose to test its "
         "denominator's corrections or its constants.",
     ),
+]
+
+# %%
+results += [
     claims.claim(
         "GS-C3-limit",
-        "Our deduction: at fixed N the MAML estimate tends to θ_A, of order 1/N from its aim.",
-        root_n("MAML to θ_A, exponent of M", given.task_counts, maml[3:] - limit),
-        root_n("DRS to its aim, exponent of M", given.task_counts, drs[3:] - drs_aim),
-        claims.equal("θ_A to the aim, exponent of N", drift, -1, 10 / min(shots)),
+        "Our deduction: with $N$ samples a task, more tasks take MAML to a point "
+        r"$\theta_A$ whose distance from its aim is of order $1/N$.",
+        root_n(
+            r"exponent of $M$ in MAML's distance from $\theta_A$",
+            given.task_counts,
+            maml[3:] - limit,
+        ),
+        root_n("the same for joint training and its aim", given.task_counts, drs[3:] - drs_aim),
+        claims.equal(
+            r"exponent of $N$ in $\theta_A$'s distance from the aim", drift, -1, 10 / min(shots)
+        ),
         ours=True,
     ),
 ]
@@ -678,11 +753,11 @@ results = [
 errata = [
     claims.claim(
         "G4",
-        "As printed, Lemma 1 builds MAML's inputs from (I − (α/N)X₁X₂ᵀ)X₂.",
-        claims.equal("two points", misprinted, iterate(two_points, 0.25)[0], 1e-8),
+        r"As printed, Lemma 1 builds MAML's inputs from $(I - (\alpha/N) X_1 X_2^\top) X_2$.",
+        claims.equal("estimate from two points", misprinted, iterate(two_points, 0.25)[0], 1e-8),
         section="C.3",
-        note="A misprint, perhaps only in our copy of the text. The proof has X₁X₁ᵀ, and "
-        "everything that follows survives.",
+        note="The misprint is perhaps only in our copy of the text. The proof has "
+        r"$X_1 X_1^\top$, and everything that follows stands.",
     ),
     claims.claim(
         "G5",
@@ -691,16 +766,78 @@ errata = [
         claims.at_most("Lemma 5's failure rate", lopsided["fails overall"][0], promised),
         claims.at_most("Theorem 3's failure rate", inherited, unlikely),
         section="C.3",
-        note="Theorems 3 and 4 survive, at the same rates, with the largest task variance in "
+        note="Theorems 3 and 4 stand, at the same rates, with the largest task variance in "
         "place of the mean.",
     ),
 ]
+
+# %%
 held = [result.verdict == "agrees" for result in results if not result.ours]
 notebook.conclude(
-    f"With Lemma 1's subscript and Lemma 5's variance corrected, {sum(held)} of the paper's "
-    f"{len(held)} results pass their checks. {looseness} With ten samples a task, MAML's "
-    f"estimate from {sizes[-1]:,} tasks averages {maml[-1].mean():.2f}, where exact gradients "
-    f"would aim at {maml_aim[0]:.2f} and our finite-sample formula predicts {limit[0]:.2f}.",
+    f"With a misprint and one variance corrected, {sum(held)} of the paper's {len(held)} results "
+    f"on how accurately each method finds its aim pass their checks. {looseness} MAML also has a "
+    f"bias that more tasks do not remove. With ten samples a task, its estimate from {sizes[-1]:,} "
+    f"tasks averages {maml[-1].mean():.2f}. Exact gradients would aim at {maml_aim[0]:.2f}, and "
+    f"our formula for ten samples predicts {limit[0]:.2f}.",
     *results,
     *errata,
 )
+
+# %% [markdown]
+# ## Exercises
+
+# %% [markdown]
+# **Exercise 1.** Take one task with $N = 1$ that adapts on the point $(1, 1)$ and is scored on
+# $(2, 3)$. With $\alpha = \frac14$, work out both methods' estimates by hand.
+#
+# <details><summary>Solution</summary>
+#
+# DRS fits both points, so its slope is $(1 + 6)/(1 + 4) = \frac75$. MAML's adapted prediction is
+# $1.5\,\theta + 0.5$, which equals 3 at $\theta = \frac53$. MAML starts beyond the second point's
+# slope of $\frac32$, because it knows that the inner step will pull it back.
+#
+# ```python
+# points = [*two_points[:3], np.array([[3.0]])]
+# assert np.allclose(linear.fit_drs(*points), 7 / 5)
+# assert np.allclose([lemma_1(points, 0.25), iterate(points, 0.25)], 5 / 3)
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 2.** Bernstein's bound has a term in $1/\sqrt n$ and a term in $1/n$. At which $n$ are
+# they equal? Evaluate it for $z = 1$ and $\omega = 9$, with $v = 1$ and with $v = 0.01$. When does
+# a small variance help?
+#
+# <details><summary>Solution</summary>
+#
+# They are equal at $n = 2z^2\omega/(9v)$, which is 2 for $v = 1$ and 200 for $v = 0.01$. Below that
+# size the bound is ruled by the range $z$, so a small variance helps only once there are enough
+# samples.
+#
+# ```python
+# for size, v in [(2, 1), (200, 0.01)]:
+#     assert np.isclose(bernstein(size, 0, v, 9), bernstein(size, 1, 0, 9))
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 3.** Two tasks are equally likely, with curvatures 1 and 2 and solutions 0 and 1. The
+# inputs are Gaussian, and $\alpha = \frac12$. Find MAML's aim, and its limit $\theta_A$ with
+# $N = 10$ samples a task.
+#
+# <details><summary>Solution</summary>
+#
+# An exact step solves the second task from anywhere, so $S = (\frac14, 0)$ and MAML aims at 0. In
+# one dimension $A = S + 2\alpha^2 q^3/N$, which is $(0.3, 0.4)$, so $\theta_A = \frac47$. A noisy
+# step does not solve the steep task, so it pays to start nearer to it.
+#
+# ```python
+# two = linear.TaskMixture([0.5, 0.5], Q=[[[1]], [[2]]], theta=[[0], [1]], noise_std=[0, 0])
+# assert np.allclose([two.maml_optimum(0.5), two.maml_optimum(0.5, 10)], [[0], [4 / 7]])
+# found = linear.estimates(two, M=500, N=10, alpha=0.5, trials=50)[1]
+# assert abs(found.mean() - 4 / 7) < 4 * stats.sem(found[:, 0])
+# ```
+#
+# </details>

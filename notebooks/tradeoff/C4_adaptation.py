@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -9,13 +9,20 @@
 # %% [markdown]
 # # C.4. When MAML is worth it
 #
-# **Once the model has adapted to a new task, does it matter whether MAML or joint training (DRS)
-# chose its start?** Section C.4 of Gao & Sener gives the loss after adaptation and shows that, with
-# endless data, adapting from MAML's start can only help (Theorem 5). Their simulation asks what is
-# left of that with finite data. We run it at full size.
+# **Once the model has adapted to a new task, does it matter whether MAML or joint training chose
+# its start?** Gao & Sener call joint training DRS, for domain randomised search. Section C.4 of
+# their supplement gives the loss after adaptation and shows that, with endless data, adapting from
+# MAML's start can only help (Theorem 5). Their simulation asks what is left of that with finite
+# data. We run it at full size.
 #
-# It is a trade. DRS aims at the wrong point and hits it accurately. MAML aims at the right point
-# and scatters. So MAML wins after adaptation once there are enough tasks, and seldom wins before.
+# There is a trade-off. DRS aims at a point that ignores adaptation, and finds it accurately. MAML
+# aims at the best point to adapt from, but its estimate of that point is noisier. So the winner
+# depends on how many tasks there are, and on how far apart the two aims lie.
+#
+# **What this assumes.** You have read [C.1–C.2](C1_linear_model.ipynb), where a task has a true
+# solution $\theta_\gamma$, a curvature $Q$ and noise of variance $\sigma^2$, and a method's *aim*
+# is the start that it would choose with endless data. Numbers in brackets, such as (30), are those
+# of the supplement's equations.
 #
 # This takes about 15 seconds on two cores of an AMD EPYC. The paper's α, M and N are our `alpha`
 # (the adaptation step), `M` (training tasks) and `N` (samples that a task adapts on; it has as many
@@ -24,14 +31,15 @@
 # %% tags=["parameters"]
 preset = "quick"
 seed = 0
-alpha = 0.5  # alpha, M and N pick the cell that the text and the sliders begin with
+alpha = 0.5  # the text and the sliders begin at this alpha, M and N
 M = 25
 N = 10
-p = 1
-beta = 2.0
-trials = None  # data sets in each cell; the paper has 1,000
+p = 1  # the dimension
+beta = 2.0  # the largest curvature
+trials = None  # data sets for each M and N; the paper has 1,000
 
 # %%
+import json
 import time
 
 import altair as alt
@@ -73,7 +81,7 @@ given = notebook.start(
 paper_tasks = linear.UniformTasks(given.p, given.beta)
 rng = np.random.default_rng(given.seed)
 
-# %% [markdown]
+# %% [markdown] tags=["claim:GS-C4-loss"]
 # ## A step can make things worse
 #
 # Take one task with standard normal inputs and noise, and start one unit from its solution. The
@@ -81,12 +89,13 @@ rng = np.random.default_rng(given.seed)
 # with $\alpha = 1$ lands on the solution, and leaves only the noise.
 #
 # Now estimate the gradient from $N$ samples. The step misjudges the curvature, because the mean of
-# $x^2$ has variance $2/N$. It also chases the noise, because the mean of $x\varepsilon$ has
+# $x^2$ has variance $2/N$. It also follows the noise, because the mean of $x\varepsilon$ has
 # variance $1/N$. The loss becomes $\tfrac12(1 + 3/N)$. With one sample that is 2, twice what we
-# started with, and it takes three samples to break even.
+# started with, and it takes three samples for the step to do no harm.
 #
-# The general formula has the same three parts: what an exact step leaves, misjudged curvature, and
-# chased noise. For Gaussian inputs, and with $u = \theta - \theta_\gamma$, the expected loss is
+# The general formula has the same three parts: what an exact step leaves, the error in the
+# curvature, and the noise in the step. For Gaussian inputs, and with $u = \theta - \theta_\gamma$,
+# the expected loss is
 #
 # $$
 # \tfrac12\,u^\top A\,u + \tfrac12\sigma^2\left(1 + \frac{\alpha^2}{N}\operatorname{tr}Q^2\right),
@@ -140,14 +149,15 @@ table(
 by_hand = [expected_loss(one, np.ones(1), 1, n) for n in (1, 3)]
 loss_claim = claims.claim(
     "GS-C4-loss",
-    "The expected loss after one step on N samples is C.4's quadratic in the starting point.",
-    claims.equal("by hand", by_hand, [2, 1], 1e-12),
-    claims.near("simulated", losses.simulated, losses.formula, losses["standard error"]),
-    claims.equal("nbsrc.linear", losses.library, losses.formula, 1e-12),
+    "The expected loss after one step on $N$ samples is the quadratic function of the starting "
+    "point that section C.4 gives.",
+    claims.equal("against a hand calculation", by_hand, [2, 1], 1e-12),
+    claims.near("against simulation", losses.simulated, losses.formula, losses["standard error"]),
+    claims.equal("against `nbsrc.linear`", losses.library, losses.formula, 1e-12),
 )
 
 
-# %% [markdown]
+# %% [markdown] tags=["claim:GS-C4-thm5"]
 # ## With exact gradients, a larger step helps until it overshoots
 #
 # Let $N$ be infinite, and for each $\alpha$ start from MAML's best point. Theorem 5 says that the
@@ -188,10 +198,11 @@ rises = [np.diff([best_loss(t, r / t.beta) for r in reach]) for t in (three, pla
 turn = min(np.linspace(0, 2, 201), key=lambda r: best_loss(level, r / level.beta))
 theorem_5 = claims.claim(
     "GS-C4-thm5",
-    "Theorem 5: with exact gradients, MAML's best loss (30) does not rise with α on [0, 1/β].",
-    claims.between("largest change between steps", np.max(rises), high=0),
+    "Theorem 5: with exact gradients, MAML's best loss after adaptation does not rise as the step "
+    r"$\alpha$ grows from 0 to $1/\beta$, where $\beta$ is the largest curvature.",
+    claims.between(r"largest change as $\alpha$ grows", np.max(rises), high=0),
     claims.equal("derivative against finite differences", slopes, differences, 1e-7),
-    claims.equal("αβ at the turn, for equal curvatures", turn, 1, 0.005),
+    claims.equal(r"$\alpha\beta$ where the loss turns, for equal curvatures", turn, 1, 0.005),
 )
 
 # %%
@@ -199,7 +210,7 @@ fig, (left, right) = plt.subplots(1, 2, figsize=(8.4, 3.4), sharey=True)
 steps = np.linspace(0, 0.8, 81)
 for ax, n, title in [
     (left, None, "Exact gradients: MAML's aim wins"),
-    (right, 10, "N = 10: it may lose"),
+    (right, 10, "Ten samples: it can lose"),
 ]:
     ax.axvspan(0, 1 / three.beta, color=GREY, alpha=0.08, linewidth=0)
     ax.plot(steps, [three.loss(three.drs_optimum(), a, n) for a in steps], **line("drs"))
@@ -230,14 +241,15 @@ notebook.say(
 # Now both methods must learn their start from $M$ tasks, with $2N$ samples each. The tasks are the
 # paper's: $\theta_\gamma$ is uniform on $[0, \beta]^p$, its entries are also the curvatures, along
 # random axes, and the noise variance is uniform on $[0, \beta]$. We fit both methods to the same
-# data set, score both by the formula above, and count how often MAML's loss is the lower.
+# data set, score both by the formula above, and count how often MAML's loss is the lower. We call
+# each combination of $M$, $N$ and $\alpha$ a *cell*.
 #
 # A method's loss above the best possible has two parts:
 #
 # - **Modelling error** is what it would keep with endless tasks, for aiming at the wrong point.
 #   Before adaptation only MAML has any. After adaptation only DRS has.
-# - **Estimation error** is what having only $M$ tasks adds. MAML should have more. Only half of
-#   the samples serve as its targets, and it sees them through a step that is itself noisy.
+# - **Estimation error** is what having only $M$ tasks adds. MAML should have more, because only
+#   half of the samples serve as its targets, and it sees them through a step that is itself noisy.
 #
 # So we expect DRS to win before adaptation, and MAML to win after it once $M$ is large enough for
 # its extra estimation error to fall below DRS's modelling error.
@@ -260,29 +272,30 @@ notebook.say(
 )
 
 # %% [markdown]
-# The maps show who wins, and the bars show why. Raise `M` and watch the pale parts shrink while
-# the solid ones stay.
+# The maps show which method wins, and the bars show why. In each bar the solid part is modelling
+# error and the pale part is estimation error. Raise `M`, and watch which part changes.
 
 # %%
 row_of = {key: i for i, key in enumerate(zip(results.alpha, results.M, results.N, strict=True))}
 # Rounding lets a zero be drawn as zero, on an axis that follows the bars.
 keyed = results.round(12).assign(key=results.alpha.map(grid["alpha"].index))
+keyed = pd.DataFrame(keyed.to_numpy(), columns=keyed.columns)  # One array is quick to slice.
 
 
 def one_cell(alpha: float, M: int, N: int) -> pd.DataFrame:
-    return keyed.iloc[[row_of[alpha, M, N]]]
+    row = row_of[alpha, M, N]
+    return keyed[row : row + 1]
 
 
 # A whole map for each slider position would swell the page, so a cell looks up its alpha's map.
 shares = results[["M", "N", "before", "after"]].round(4).groupby(results.alpha)
-maps = alt.InlineData(
-    [{"key": grid["alpha"].index(a), **rows.to_dict("list")} for a, rows in shares]
-)
+listed = [{"key": grid["alpha"].index(a), **rows.to_dict("list")} for a, rows in shares]
+maps = alt.InlineData(json.dumps(listed), format={"type": "json"})  # Altair copies lists slowly.
 
 
 # %%
 def win_map(stage: str) -> alt.LayerChart:
-    base = chart(width=330, height=230)
+    base = chart(width=300, height=230)
     x, y = alt.X("n:O", title="samples N").axis(labelAngle=0), alt.Y("m:O", title="tasks M")
     y = y.scale(reverse=True)
     cells = (
@@ -293,9 +306,11 @@ def win_map(stage: str) -> alt.LayerChart:
         .encode(x, y)
     )
     shades = alt.Scale(domain=[0, 0.5, 1], range=[RED, "#f7f7f7", BLUE], interpolate="rgb")
-    colour = alt.Color("share:Q", title="MAML wins", scale=shades).legend(format="%", orient="left")
+    colour = alt.Color("share:Q", title="MAML wins", scale=shades).legend(format="%")
+    titles = {"m:O": "tasks M", "n:O": "samples N", "share:Q": "share that MAML wins"}
+    tips = [alt.Tooltip(field, title=title) for field, title in titles.items()]
     return alt.layer(
-        cells.mark_rect().encode(colour, tooltip=["m:O", "n:O", "share:Q"]),
+        cells.mark_rect().encode(colour, tooltip=tips),
         cells.transform_filter("datum.share > 0.5").mark_circle(color="black", size=8),
         base.transform_calculate(m="datum.M", n="datum.N")
         .mark_rect(filled=False, stroke="black", strokeWidth=2)
@@ -308,7 +323,7 @@ def win_map(stage: str) -> alt.LayerChart:
 def error_split(stage: str) -> alt.Chart:
     parts = [name for name in results if name.startswith(f"{stage}_")]
     return (
-        chart(width=150, height=230, title="In the outlined cell")
+        chart(width=110, height=230, title="In the outlined cell")
         .transform_fold(parts, as_=["name", "loss"])
         .transform_calculate(
             method="upper(split(datum.name, '_')[1])", error="split(datum.name, '_')[2]"
@@ -332,12 +347,12 @@ panels = [
 ]
 explore(
     one_cell,
-    alt.vconcat(*panels, title="Where MAML beats DRS, and why").resolve_scale(color="independent"),
-    f"Left: the share of {given.trials:,} data sets on which MAML has the lower loss; dots mark a "
+    alt.vconcat(*panels, title="Which method wins, and why").resolve_scale(color="independent"),
+    f"Maps: the share of {given.trials:,} data sets on which MAML has the lower loss; dots mark a "
     f"share above one half. A share's standard error is at most {0.5 / given.trials**0.5:.3f}. "
-    "Right: each method's excess loss at the chosen `M` and `N`, on a scale that follows the bars. "
-    "With very few tasks, rare wild fits dominate these means. An estimation error dips below zero "
-    "where a method's small-sample bias happens to point the right way.",
+    "Bars: each method's excess loss at the chosen `M` and `N`, on a scale that follows the bars. "
+    "With very few tasks, rare very poor fits dominate these means. An estimation error is below "
+    "zero where a method's bias on little data happens to point the right way.",
     start=cell,
     **grid,
 )
@@ -348,9 +363,9 @@ column = results[results.alpha.eq(given.alpha) & results.N.eq(given.N)]
 behind = column.M[column.after <= 0.5].to_numpy().max(initial=0)
 ahead = column.M[column.M.gt(behind)]
 crossing = (
-    f"MAML wins most data sets after adaptation from M = {ahead.min()} on"
+    f"MAML wins most data sets after adaptation from $M = {ahead.min()}$ on"
     if len(ahead)
-    else f"MAML wins no more than half of the data sets after adaptation, even at M = {behind}"
+    else f"MAML wins no more than half of the data sets after adaptation, even at $M = {behind}$"
 )
 notebook.say(
     f"At alpha = {given.alpha:g}, M = {given.M} and N = {given.N}, MAML wins {here.before:.0%} of "
@@ -361,17 +376,21 @@ notebook.say(
 )
 
 # %% [markdown]
-# A share of wins does not say by how much. Following one column of the map upwards shows the
-# stakes: DRS's excess loss settles on its modelling error, and MAML's keeps falling.
+# A share of wins does not say by how much. So we follow one column of the map upwards, and plot
+# each method's loss above the best possible. As tasks accumulate, that must tend to the method's
+# modelling error, which after adaptation is zero for MAML.
 
 # %%
 fig, ax = plt.subplots()
+at_the_end = {}
 for method in ("drs", "maml"):
     excess = column[f"after_{method}_modelling"] + column[f"after_{method}_estimation"]
+    at_the_end[method.upper()] = excess.iloc[-1]
     ax.loglog(column.M, excess, marker="o", markersize=4, **line(method))
 if here.after_drs_modelling > 1e-12:
     ax.plot(column.M, column.after_drs_modelling, ":", color=GREY, label="DRS's modelling error")
-ax.set(title="More tasks remove estimation error, and nothing else", xlabel="tasks M")
+lower = min(at_the_end, key=at_the_end.get)
+ax.set(title=f"With {column.M.max():,} tasks, {lower} has the lower mean loss", xlabel="tasks M")
 ax.set_ylabel("mean loss above the best possible")
 show(
     name_curves(ax),
@@ -387,7 +406,8 @@ show(
 # As the step grows, the aims part and MAML has something to win. That does not go on for ever.
 # Beyond $1/\beta$ the steep tasks overshoot and regain their weight, so MAML's aim swings back
 # across DRS's, and near the crossing there is again nothing to win. Where that happens depends on
-# $N$, so in one dimension it shows as a stripe that DRS keeps all the way up the map.
+# $N$, so with the paper's $p = 1$ and $\beta = 2$ it shows as a stripe that DRS keeps all the way
+# up the map.
 
 # %%
 shades = LinearSegmentedColormap.from_list("wins", [RED, "#f7f7f7", BLUE])
@@ -406,7 +426,7 @@ for ax, step in zip(axes, small_grid["alpha"], strict=True):
     contour_map(results, step, ax)
 axes[0].set_ylabel("tasks M")
 fig.colorbar(axes[0].collections[0], ax=axes, label="share that MAML wins", ticks=[0, 0.5, 1])
-fig.suptitle("MAML's territory depends on the step", x=0.01, ha="left")
+fig.suptitle("The share that MAML wins, at four step sizes", x=0.01, ha="left")
 show(
     fig,
     "After adaptation, as filled contours on log axes. The black line is a share of one half. "
@@ -431,12 +451,56 @@ show(
 outcome = {"agrees": "passes", "differs": "fails"}
 stepping = results[results.alpha > 0]
 notebook.conclude(
-    f"In the paper's simulation, MAML wins most data sets in {np.mean(stepping.after > 0.5):.0%} "
-    "of the cells with a positive step when scored after adaptation, and in "
-    f"{np.mean(stepping.before > 0.5):.0%} when scored before. At alpha = {given.alpha:g} and "
-    f"N = {given.N}, {crossing}. The formula for the loss after adaptation "
+    f"We ran the paper's simulation of linear regression, with $p = {given.p}$ and "
+    f"$\\beta = {given.beta:g}$, at {len(stepping):,} settings of the number of tasks $M$, the "
+    "samples $N$ and a positive step size. Scored after adaptation, MAML beats joint training on "
+    f"most data sets at {np.mean(stepping.after > 0.5):.0%} of these settings. Scored before "
+    f"adaptation, it does so at {np.mean(stepping.before > 0.5):.0%}. With a step of "
+    f"{given.alpha:g} and $N = {given.N}$, {crossing}. "
+    "The formula for the loss after adaptation "
     f"{outcome[loss_claim.verdict]} its checks, and Theorem 5 "
     f"{outcome[theorem_5.verdict]} its own.",
     loss_claim,
     theorem_5,
 )
+
+# %% [markdown]
+# ## Exercises
+
+# %% [markdown]
+# **Exercise 1.** Return to the one task of the first section, starting one unit from its solution.
+# Write its loss after a step of size $\alpha$ on $N$ samples, and find the best $\alpha$. What is
+# it for $N = 1$?
+#
+# <details><summary>Solution</summary>
+#
+# The loss is $\frac12\left((1 - \alpha)^2 + 3\alpha^2/N + 1\right)$, which is least at
+# $\alpha = N/(N + 3)$. With one sample the best step is $\frac14$, although an exact gradient calls
+# for 1. The fewer the samples, the shorter the step should be.
+#
+# ```python
+# for samples in (1, 3, 12):
+#     best = min(np.linspace(0, 1, 101), key=lambda a: expected_loss(one, np.ones(1), a, samples))
+#     assert np.isclose(best, samples / (samples + 3))
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 2.** The tasks in `level` all have the same curvature. Predict the modelling error of
+# DRS after adaptation. With $\alpha = 0.25$ and $N = 10$, would MAML still come to win nearly every
+# data set as tasks are added? Simulate it.
+#
+# <details><summary>Solution</summary>
+#
+# With equal curvatures both methods aim at the mean of the solutions, so DRS has no modelling
+# error. Only estimation error is left, and more tasks shrink it for both methods. So MAML gains
+# nothing, and wins fewer than half of the data sets.
+#
+# ```python
+# race = linear.simulate(level, M=[10, 200], N=10, alpha=0.25, trials=1000, seed=given.seed)
+# assert np.allclose(race["after_drs_modelling"], 0)
+# assert (race["after"] < 0.5).all()
+# ```
+#
+# </details>
