@@ -57,10 +57,11 @@ def smoke_claims(smoke_report):
 
 
 @pytest.fixture
-def verdicts(monkeypatch, tmp_path):
-    """Run a notebook's script here at the smoke preset, and return its verdicts by id.
+def variables(monkeypatch, tmp_path):
+    """Run a notebook's script here at the smoke preset, and return its variables.
 
-    `wrong` holds pairs (right text, wrong text) that are swapped in first. Nothing is drawn.
+    `wrong` holds pairs (right text, wrong text) that are swapped in first. Nothing is drawn. What
+    the notebook concludes is under "finding" and "verdicts".
     """
     import matplotlib.pyplot as plt
 
@@ -72,15 +73,23 @@ def verdicts(monkeypatch, tmp_path):
         for old, new in [('preset = "quick"', 'preset = "smoke"'), *wrong]:
             assert source.count(old) == 1, f"{old!r} must occur once in {name}"
             source = source.replace(old, new)
-        found = {}
+        names, concluded = {"__name__": "__main__"}, {}
+
+        def conclude(finding, *claims):
+            concluded.update(finding=finding, verdicts={c.id: c.verdict for c in claims})
+
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sliders, "show_grid", lambda *_: None)
         monkeypatch.setattr(style, "display", lambda *_, **__: None)
-        monkeypatch.setattr(
-            notebook, "conclude", lambda _, *claims: found.update({c.id: c.verdict for c in claims})
-        )
-        exec(compile(source, name, "exec"), {"__name__": "__main__"})
+        monkeypatch.setattr(notebook, "conclude", conclude)
+        exec(compile(source, name, "exec"), names)
         plt.close("all")
-        return found
+        return names | concluded
 
     return run
+
+
+@pytest.fixture
+def verdicts(variables):
+    """The same, but return only the verdicts by id."""
+    return lambda name, *wrong: variables(name, *wrong)["verdicts"]
