@@ -1,13 +1,17 @@
 """This machine's cores: how many, which kind, and a pool of processes on them."""
 
+import os
 import platform
+import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
 import loky
+import psutil
 
 # Read by the numerical libraries when a worker process imports them.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -28,12 +32,35 @@ def hardware() -> str:
     return f"{name} ({platform.machine()}), {cores()} cores"
 
 
+def _end_with(parent: int) -> None:
+    """Wait until the parent process has ended. Then end this one, and all that it started."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(parent)
+        while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(0.5)
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
+    os._exit(1)
+
+
+def _start_worker(parent: int, setup: Callable[..., None] | None, *arguments: Any) -> None:
+    threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+    if setup:
+        setup(*arguments)
+
+
 @contextmanager
 def processes(
     workers: int, setup: Callable[..., None] | None = None, *arguments: Any
 ) -> Iterator[Executor]:
-    """Worker processes with one compute thread each. None outlives the block, however it ends."""
-    pool = loky.ProcessPoolExecutor(workers, initializer=setup, initargs=arguments, env=ONE_THREAD)
+    """Worker processes with one compute thread each. None outlives the block, even after a kill."""
+    pool = loky.ProcessPoolExecutor(
+        workers,
+        initializer=_start_worker,
+        initargs=(os.getpid(), setup, *arguments),
+        env=ONE_THREAD,
+    )
     try:
         yield pool
     finally:

@@ -46,16 +46,15 @@ _BY_TYPE = {
 def suggestion(word: object, known: Collection[str]) -> str:
     """' Did you mean alpha?', or nothing where no known name is close."""
     by_case = {name.casefold(): name for name in known}
-    close = get_close_matches(str(word).casefold(), by_case, n=1)
+    close = get_close_matches(str(word)[:200].casefold(), by_case, n=1)
     return f" Did you mean {by_case[close[0]]}?" if close else ""
 
 
 def check_name(kind: str, name: object, known: Collection[str]) -> None:
     """Refuse a name that is not known, and list those that are."""
     if not isinstance(name, str) or name not in known:
-        raise BadInput(
-            f"Unknown {kind} {name!r}.{suggestion(name, known)} Choose from: {', '.join(known)}."
-        )
+        choices = f"{suggestion(name, known)} Choose from: {', '.join(known)}."
+        raise BadInput(f"Unknown {kind} {name!r:.200}.{choices}")
 
 
 @cache
@@ -74,7 +73,7 @@ def check_rule(name: str, value: object, rule: Rule) -> Any:
     try:
         return _adapter(rule).validate_python(value)
     except ValidationError:
-        raise BadInput(f"{name} must be {rule.allowed}, not {value!r}.") from None
+        raise BadInput(f"{name} must be {rule.allowed}, not {value!r:.200}.") from None
 
 
 def check_all(given: Mapping[str, object], defaults: Mapping[str, object]) -> dict[str, Any]:

@@ -7,7 +7,6 @@ that is in its table is done, so the study can stop at any time and go on from t
 any machine. Seeds come in order, so the first curves of every method can be read early.
 """
 
-import json
 import tempfile
 from concurrent.futures import as_completed
 from itertools import product
@@ -19,9 +18,8 @@ import pandas as pd
 
 import nbsrc
 from nbsrc.experiments.plan import read
-from nbsrc.experiments.sweeps import sidecar
+from nbsrc.experiments.table_file import check_table_path, owner, read_table, write_table
 from nbsrc.machine import cores, processes
-from nbsrc.runs.folder import provenance
 
 Block = dict[str, Any]
 
@@ -39,7 +37,7 @@ def is_in(table: Path, run: Block) -> bool:
     """Whether the table has the run's rows."""
     if not table.exists():
         return False
-    rows = pd.read_csv(table)
+    rows = read_table(table)
     return bool(((rows["method"] == run["method"]) & (rows["seed"] == run["seed"])).any())
 
 
@@ -52,12 +50,8 @@ def train_and_score(run: Block, out: Path) -> pd.DataFrame:
 def add(rows: pd.DataFrame, table: Path, file: Path) -> None:
     """Replace the table, whole, by one that holds these rows too."""
     if table.exists():
-        rows = pd.concat([pd.read_csv(table), rows])
-    draft = table.with_name(f"partial-{table.name}")
-    rows.to_csv(draft, index=False, lineterminator="\n")
-    draft.replace(table)
-    record = json.dumps({"sweep": read(file)} | provenance(), indent=1)
-    sidecar(table).write_text(record, encoding="utf-8")
+        rows = pd.concat([read_table(table), rows])
+    write_table(table, rows, owner(read(file), file))
 
 
 @click.command(help=__doc__)
@@ -67,6 +61,8 @@ def add(rows: pd.DataFrame, table: Path, file: Path) -> None:
 @click.option("--workers", type=click.IntRange(1), default=cores())
 def main(files: list[Path], out: Path, tables: Path, workers: int) -> None:
     table_of = {file: tables / f"{file.stem}.csv.gz" for file in files}
+    for file, table in table_of.items():
+        check_table_path(table, owner(read(file), file))
     with processes(workers) as pool:
         jobs = {
             pool.submit(train_and_score, run, out): (file, run)

@@ -44,9 +44,10 @@ def _testing_rate(recipe: Recipe, physics: str | None) -> float:
 
 
 def estimate(plan: Plan) -> pd.DataFrame:
-    """Runs, jobs, samples and core-hours for each problem and method, as if none were done yet.
+    """Runs, jobs, samples, core-hours and the longest job, for each problem and method.
 
-    RL is timed on two tasks' simulators with an untrained policy, and scaled by the steps.
+    It counts finished jobs too. RL is timed on two tasks' simulators with an untrained policy, and
+    scaled by the steps.
     """
     rows = []
     probes: dict[object, Recipe] = {}  # One timing serves all runs of a shape.
@@ -59,23 +60,17 @@ def estimate(plan: Plan) -> pd.DataFrame:
         tests = [e.arguments for e in evaluations for _ in e.checkpoints(recipe)]
         train_samples = s.iterations * learner.samples_per_iteration
         default: dict[str, Any] = {"updates": s.inner_steps or 1, "tasks": None}
-        test_samples, seconds = 0, _training_rate(probe) * train_samples
-        for arguments in tests:
-            test_samples += (samples := learner.evaluation_samples(**default | arguments))
-            seconds += _testing_rate(probe, arguments.get("physics")) * samples
-        hours = seconds / 3600
+        test_samples = [learner.evaluation_samples(**default | arguments) for arguments in tests]
+        seconds = [_training_rate(probe) * train_samples] + [
+            _testing_rate(probe, arguments.get("physics")) * samples
+            for arguments, samples in zip(tests, test_samples, strict=True)
+        ]
+        names = {"problem": recipe.problem.name, "method": recipe.method.name}
         rows.append(
-            (
-                recipe.problem.name,
-                recipe.method.name,
-                1,
-                1 + len(tests),
-                train_samples,
-                test_samples,
-                hours,
-            )
+            names
+            | {"runs": 1, "jobs": len(seconds)}
+            | {"train_samples": train_samples, "test_samples": sum(test_samples)}
+            | {"core_hours": sum(seconds) / 3600, "longest_job_hours": max(seconds) / 3600}
         )
-    columns = ["problem", "method", "runs", "jobs", "train_samples", "test_samples", "core_hours"]
-    return (
-        pd.DataFrame(rows, columns=columns).groupby(columns[:2], sort=False, as_index=False).sum()
-    )
+    groups = pd.DataFrame(rows).groupby(["problem", "method"], sort=False)
+    return groups.sum().assign(longest_job_hours=groups["longest_job_hours"].max()).reset_index()

@@ -3,6 +3,7 @@
 import json
 import os
 import warnings
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,19 @@ from nbsrc.experiments.plan import Evaluation
 from nbsrc.files import reading, write_whole
 from nbsrc.parameters import BadInput
 from nbsrc.runs.folder import CHANGED
+from nbsrc.runs.progress import Report
 from nbsrc.runs.recipe import Recipe, fingerprint
 from nbsrc.runs.run import Run
 from nbsrc.runs.training import complete
 from nbsrc.tensors import Overflow
 
+WATCH: ContextVar[Report | bool] = ContextVar("watch", default=False)
+"""The `progress` of the jobs that run in this context. It may raise to stop one half way."""
+
 
 def training_job(recipe: Recipe, out: Path, device: str) -> Path:
     """Finish a run on one thread, and return its folder."""
-    return complete(recipe, out, workers=1, device=device)
+    return complete(recipe, out, workers=1, device=device, progress=WATCH.get())
 
 
 def scoring_job(
@@ -64,7 +69,7 @@ def _kept(run: Run, arguments: dict[str, Any], device: str) -> pd.DataFrame:
                 return pd.DataFrame(stored["scores"])
         except BadInput as damage:
             warnings.warn(str(damage), stacklevel=1)
-    rows = run.evaluate(workers=1, device=device, progress=False, **arguments)
+    rows = run.evaluate(workers=1, device=device, progress=WATCH.get(), **arguments)
     scores = json.loads(json.dumps(rows.to_dict("list")))  # As they will be when read back.
     if os.access(run.path, os.W_OK):
         path.parent.mkdir(exist_ok=True)

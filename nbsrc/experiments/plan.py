@@ -1,16 +1,16 @@
 """A plan: the runs to train, and how to score each. A sweep's file or dict describes one."""
 
 import itertools
+import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML, YAMLError
-
 from nbsrc.experiments.references import References
+from nbsrc.experiments.sweep_file import MAX_SIZE, parsed, size
 from nbsrc.methods.method import Method
 from nbsrc.parameters import BadInput, check, check_all, check_name
 from nbsrc.problems.problem import Problem
@@ -47,15 +47,9 @@ Plan = dict[Recipe, list[Evaluation]]
 
 def read(source: Source) -> list[dict[str, Any]]:
     """The grids in a YAML file, a dict, or a list of dicts."""
-    content: Any = source
-    if isinstance(source, str | Path):
-        typed = Path(source).expanduser().read_bytes()
-        try:  # The parser refuses a tab even after a value, where nobody can see it.
-            content = YAML(typ="safe", pure=True).load(typed.replace(b"\t", b" "))
-        except YAMLError as error:
-            # The first paragraph names the fault and its line; the rest is advice for programmers.
-            fault = str(error).partition("\nTo suppress")[0].strip()
-            raise BadInput(f"{source} is not valid YAML: {fault}") from None
+    content = parsed(Path(source)) if isinstance(source, str | Path) else source
+    if size(content, {}) > MAX_SIZE:
+        raise BadInput(f"The sweep holds over {MAX_SIZE:,} values.")
     grids = _mappings(content, "A sweep must hold settings such as `problem: sinusoid`")
     for grid in grids:
         for key in ("problem", "method"):
@@ -69,24 +63,59 @@ def read(source: Source) -> list[dict[str, Any]]:
 def _mappings(content: Any, wanted: str) -> list[dict[str, Any]]:
     items = content if isinstance(content, list) and content else [content]
     if not all(isinstance(item, Mapping) for item in items):
-        raise BadInput(f"{wanted}, or a list of such blocks, not {content!r}.")
+        raise BadInput(f"{wanted}, or a list of such blocks, not {content!r:.200}.")
     return [dict(item) for item in items]
 
 
-def _points(block: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """Every combination of a block's axes. An empty value stands for the default."""
-    axes = {
+def _axes(block: Mapping[str, Any]) -> dict[str, Sequence[Any]]:
+    """Each key's values. An empty value stands for the default."""
+    axes: dict[str, Sequence[Any]] = {
         key: value if isinstance(value, list | tuple | range) else [value]
         for key, value in block.items()
     }
     for key, values in axes.items():
         if not values:
             raise BadInput(f"{key} is an empty list, which would leave nothing to run.")
-    _check_jobs(math.prod(map(len, axes.values())))
+    return axes
+
+
+def _count(block: Mapping[str, Any]) -> int:
+    return math.prod(map(len, _axes(block).values()))
+
+
+def _points(block: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Every combination of a block's axes."""
+    axes = _axes(block)
     return [
         {key: value for key, value in zip(axes, point, strict=True) if value is not None}
         for point in itertools.product(*axes.values())
     ]
+
+
+def _split(grid: Mapping[str, Any]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+    """A grid's block of `train`'s arguments, and its blocks under `evaluate`."""
+    wanted = "evaluate must hold settings such as `updates: 5`"
+    blocks = _mappings(grid.get("evaluate") or {}, wanted)
+    for block in blocks:  # An evaluation scores every number of updates up to its own.
+        if isinstance(counts := block.get("updates"), list | tuple | range) and counts:
+            _check_jobs(len(counts))
+            block["updates"] = max(check("updates", count) for count in counts)
+    return {k: v for k, v in grid.items() if k not in ("evaluate", *WHOLE_SWEEP)}, blocks
+
+
+def extends(grids: list[dict[str, Any]], earlier: list[dict[str, Any]]) -> bool:
+    """Whether these grids hold every run and evaluation of the earlier ones. Both are JSON."""
+
+    def jobs(grids: list[dict[str, Any]]) -> set[str]:
+        return {
+            json.dumps([run, way], sort_keys=True)
+            for training, blocks in map(_split, grids)
+            for run in _points(training)
+            for block in blocks
+            for way in _points(block)
+        }
+
+    return jobs(grids) >= jobs(earlier)
 
 
 def _check_jobs(jobs: int) -> None:
@@ -103,13 +132,13 @@ def _evaluation(point: dict[str, Any], problem: Problem) -> Evaluation:
     check_name("value of at:", at, ("all", "last"))
     arguments = check_all({k: v for k, v in point.items() if k not in own}, dict.fromkeys(known))
     checkpoints = LAST if at == "last" else slice(None, None, every)
-    return Evaluation(name, checkpoints, {"split": "test"} | arguments, by_task, twice)
+    arguments = {"split": "test"} | dict(sorted(arguments.items()))
+    return Evaluation(name, checkpoints, arguments, by_task, twice)
 
 
 def _recipes(grid: dict[str, Any], references: References, codes: dict[Any, Any]) -> list[Recipe]:
     """A grid's runs. Those that share the user's code share one digest of it, kept in `codes`."""
-    points = _points({k: v for k, v in grid.items() if k not in ("evaluate", *WHOLE_SWEEP)})
-    points = [references.resolved(point) for point in points]
+    points = [references.resolved(point) for point in _points(grid)]
     methods = {p["method"] for p in points if isinstance(p.get("method"), Method)}
     for key in grid:
         check_name("key", key, [*KEYS, *(name for own in methods for name in own.own_settings)])
@@ -129,22 +158,17 @@ def expand(grids: list[dict[str, Any]], folder: Path | None = None) -> Plan:
 
     `folder` is where a `module:name` is looked for first.
     """
-    plan: Plan = {}
+    parts = [_split(grid) for grid in grids]
+    _check_jobs(sum(_count(training) * sum(map(_count, blocks)) for training, blocks in parts))
+    plan: dict[Recipe, dict[str, Evaluation]] = {}
     jobs, references, codes = 0, References(folder or Path()), dict[Any, Any]()
-    for grid in grids:
-        blocks = _mappings(
-            grid.get("evaluate") or {}, "evaluate must hold settings such as `updates: 5`"
-        )
-        for block in blocks:  # An evaluation scores every number of updates up to its own.
-            if isinstance(counts := block.get("updates"), list | tuple | range) and counts:
-                block["updates"] = max(check("updates", count) for count in counts)
+    for training, blocks in parts:
         ways = [point for block in blocks for point in _points(block)]
-        for recipe in _recipes(grid, references, codes):
+        for recipe in _recipes(training, references, codes):
             jobs += recipe not in plan
-            listed = plan.setdefault(recipe, [])
+            listed = plan.setdefault(recipe, {})
             for way in ways:
-                if (evaluation := _evaluation(way, recipe.problem)) not in listed:
-                    listed.append(evaluation)
-                    jobs += len(evaluation.checkpoints(recipe))
-            _check_jobs(jobs)
-    return plan
+                if (key := repr(evaluation := _evaluation(way, recipe.problem))) not in listed:
+                    listed[key] = evaluation
+                    _check_jobs(jobs := jobs + len(evaluation.checkpoints(recipe)))
+    return {recipe: list(listed.values()) for recipe, listed in plan.items()}

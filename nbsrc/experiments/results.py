@@ -1,6 +1,5 @@
 """Reads sweeps' tables for the notebooks: ours, stored with the project, or the user's own."""
 
-import json
 import math
 from collections.abc import Collection
 from pathlib import Path
@@ -9,8 +8,8 @@ from typing import NamedTuple
 import pandas as pd
 
 from nbsrc.experiments.meta_test import meta_test_departures
-from nbsrc.experiments.sweeps import sidecar
 from nbsrc.experiments.table import SCORES
+from nbsrc.experiments.table_file import read_record, read_table
 from nbsrc.locations import shipped
 from nbsrc.parameters import BadInput
 from nbsrc.problems.catalog import PROBLEMS
@@ -69,7 +68,7 @@ def stored(name: str, by: list[str], folder: str | None = None) -> Study | None:
     """The study in those tables, if there are any."""
     if not (paths := stored_files(name, folder)):
         return None
-    tables = [pd.read_csv(path, low_memory=False) for path in paths]
+    tables = [read_table(path) for path in paths]
     for path, table in zip(paths, tables, strict=True):
         if missing := {"status", "setup", *SCORES} - set(table):
             raise BadInput(f"{path} is not a sweep's table: it lacks {sorted(missing)}.")
@@ -78,7 +77,7 @@ def stored(name: str, by: list[str], folder: str | None = None) -> Study | None:
 
 def _origin(paths: list[Path]) -> str:
     """Which tables these are, on what they were made and, for ours, how to remake them."""
-    records = [json.loads(sidecar(path).read_bytes()) for path in paths if sidecar(path).exists()]
+    records = [record for path in paths if (record := read_record(path))]
     machines = " and ".join(dict.fromkeys(record["hardware"] for record in records))
     text = f"From {', '.join(f'`{path.name}`' for path in paths)}"
     text += f", which `nbsrc sweep` made on {machines}." if records else "."

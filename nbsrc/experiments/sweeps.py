@@ -2,6 +2,9 @@
 
 import json
 import sys
+import time
+from contextlib import suppress
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +12,22 @@ import pandas as pd
 from torch import nn
 
 from nbsrc.code_digest import code_digest
-from nbsrc.experiments import pools
+from nbsrc.experiments import cluster, pools
 from nbsrc.experiments.cost import estimate
+from nbsrc.experiments.jobs import WATCH, scoring_job, training_job
 from nbsrc.experiments.pipeline import Pipeline
-from nbsrc.experiments.plan import Source, expand, read
+from nbsrc.experiments.plan import Plan, Source, expand, read
 from nbsrc.experiments.table import tidy_table
+from nbsrc.experiments.table_file import check_table_path, owner, write_table
+from nbsrc.machine import cores
 from nbsrc.methods.method import Method
-from nbsrc.parameters import BadInput, check
+from nbsrc.parameters import BadInput, check, check_rule
 from nbsrc.problems.problem import Problem
-from nbsrc.runs.folder import provenance
+from nbsrc.rules import real
 from nbsrc.runs.progress import LONG, Report, duration
 from nbsrc.runs.recipe import fingerprint
-from nbsrc.runs.run import worker_count
+
+HEAD_START = 2  # Seconds. A worker process takes about twice as long to start.
 
 
 def _described(value: Any) -> Any:
@@ -45,6 +52,7 @@ def sweep(
     *,
     workers: int | None = None,
     scheduler: str | None = None,
+    patience: float = 30,
     out: str | Path | None = None,
     table: str | Path | None = None,
     dry_run: bool = False,
@@ -59,10 +67,12 @@ def sweep(
         source: A YAML file, a dict or a list of dicts, which hold `train`'s arguments. A list is an
             axis of the grid. `problem`, `method` and `model` may be your own objects, or
             `module:name`. `evaluate` says how each run is scored.
-        workers: Local processes, by default one for each core.
+        workers: Local processes, by default one for each core, or one in all on a GPU.
         scheduler: The address of a Dask scheduler, to use in their place.
+        patience: The seconds to wait for a new worker if the scheduler loses its last one.
         out: The folder that holds runs, by default "runs".
-        table: Where the table goes, by default in `out` under the file's name.
+        table: Where the table goes, by default in `out` under the file's name. It never
+            replaces another sweep's table, or any other file.
         dry_run: Whether to return the cost, and run nothing.
         progress: As in `train`.
 
@@ -74,22 +84,21 @@ def sweep(
     """
     if workers is not None and scheduler is not None:
         raise BadInput("Give workers or scheduler, not both: a scheduler brings its own workers.")
-    grids = read(source)
-    plan = expand(
-        grids, Path(source).expanduser().parent if isinstance(source, str | Path) else None
+    patience = check_rule("patience", patience, real(1e9))
+    grids, file = (
+        read(source),
+        Path(source).expanduser() if isinstance(source, str | Path) else None,
     )
-    workers = worker_count(_setting("workers", workers, grids))
+    plan = expand(grids, file and file.parent)
+    workers = _setting("workers", workers, grids)
     if dry_run:
         return estimate(plan)
     folder = Path(_setting("out", out, grids) or "runs").resolve()
     device = _setting("device", None, grids) or "auto"
     described = json.loads(json.dumps(grids, default=_described))
-    name = (
-        Path(source).stem if isinstance(source, str | Path) else f"sweep-{fingerprint(described)}"
-    )
+    name = file.stem if file else f"sweep-{fingerprint(described)}"
     path = Path(table or folder / f"{name}.csv").expanduser()
-    if not path.name.endswith((".csv", ".csv.gz")):
-        raise BadInput(f"table must end in .csv or .csv.gz, and {path} does not.")
+    check_table_path(path, this_sweep := owner(described, file))
     for directory in (folder, path.parent):
         directory.mkdir(parents=True, exist_ok=True)
     large = any(grid.get("preset") not in (None, "smoke", "quick") for grid in grids)
@@ -97,20 +106,45 @@ def sweep(
         wait = "A progress bar appears when the first run ends."
         print(f"The whole sweep takes about {duration(cost)} of one core. {wait}", file=sys.stderr)
     with (
-        pools.dask(scheduler, folder, list(plan))
+        cluster.dask(scheduler, folder, list(plan), patience)
         if scheduler
-        else pools.local(workers, plan) as pool
-    ):
+        else pools.local(_local_workers(workers, plan, folder, device), plan)
+    ) as pool:
         pipeline = Pipeline(pool, folder, device, progress)
         runs = pipeline.train(plan)
         results = tidy_table(runs, pipeline.score(plan, runs, "Meta-testing"))
-    results.to_csv(path, index=False, lineterminator="\n")
-    record = {"sweep": described} | provenance()
-    sidecar(path).write_text(json.dumps(record, indent=1), encoding="utf-8")
+    if (earlier := write_table(path, results, this_sweep)) and progress is True:
+        print(f"The results differ from the last table, now {earlier.name}.", file=sys.stderr)
     results.attrs["path"] = str(path)
     return results
 
 
-def sidecar(table: Path) -> Path:
-    """The file beside a table that says how it was made."""
-    return table.with_name(table.name.partition(".csv")[0] + ".provenance.json")
+def _local_workers(given: int | None, plan: Plan, out: Path, device: str) -> int:
+    """The number of processes given, or else as many as help. Never more than there are jobs."""
+    workers = given or cores()
+    if workers > 1 and not given and copy_context().run(_is_done_at_once, plan, out, device):
+        return 1
+    return min(workers, sum(len(e.checkpoints(run)) for run, ways in plan.items() for e in ways))
+
+
+def _is_done_at_once(plan: Plan, out: Path, device: str) -> bool:
+    """Work in this process for less time than workers need to start, and say if that was enough.
+
+    Whatever is done is kept. The user's code is left to workers, since it might crash its process.
+    """
+    deadline = time.monotonic() + HEAD_START
+
+    def in_time(*_: int) -> None:
+        if time.monotonic() > deadline:
+            raise TimeoutError
+
+    WATCH.set(in_time)
+    if any(recipe.users_code for recipe in plan):
+        return False
+    with suppress(Exception):  # A job's own fault recurs in its worker, and is reported then.
+        for recipe, evaluations in plan.items():
+            in_time()
+            wanted = [(way, at) for way in evaluations for at in way.checkpoints(recipe)]
+            scoring_job(recipe, training_job(recipe, out, device), wanted, device)
+        return True
+    return False

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,7 @@ import psutil
 import pytest
 
 import nbsrc
-from nbsrc.experiments import pools
+from nbsrc.experiments import cluster, pools
 from nbsrc.experiments.plan import expand, read
 from nbsrc.experiments.results import against_paper, best_settings, stored, usable
 from nbsrc.locations import shipped
@@ -114,45 +115,114 @@ def test_a_job_that_always_kills_its_worker_spares_the_rest():
     assert isinstance(results[1], loky.BrokenProcessPool)
 
 
-def test_a_dask_cluster_gives_the_serial_table_and_is_checked_first(grid, serial, tmp_path):
+@pytest.fixture
+def dask(tmp_path):
+    """A client of a new scheduler, that scheduler's process, and a function that adds workers."""
     from distributed import Client
 
-    quiet = {"stderr": subprocess.DEVNULL, "cwd": tmp_path}
-    local = (
-        "--host",
-        "127.0.0.1",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-        "--scheduler-file",
-        tmp_path / "address.json",
-    )
-    started = [start("dask", "scheduler", "--port", 0, *local, **quiet)]
+    file, started = tmp_path / "address.json", []
+
+    def launch(*line):
+        local = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+        quiet = {"stderr": subprocess.DEVNULL, "cwd": tmp_path}
+        started.append(start("dask", *line, *local, "--scheduler-file", file, **quiet))
+        return started[-1]
+
+    def add_workers(count):
+        workers = launch("worker", "--nworkers", count, "--nthreads", 1)
+        client.wait_for_workers(count, timeout=120)
+        return workers
+
     try:
-        with Client(scheduler_file=str(tmp_path / "address.json"), timeout=60) as client:
-            sweep = partial(nbsrc.sweep, grid, scheduler=client.scheduler.address, out=tmp_path)
-            with pytest.raises(nbsrc.BadInput, match="no workers"):
-                sweep()
-            started.append(
-                start("dask", "worker", "--nworkers", 2, "--nthreads", 1, *local, **quiet)
-            )
-            client.wait_for_workers(2, timeout=60)
-            sweep()
-            assert (tmp_path / "grid.csv").read_bytes() == serial
-            (tmp_path / "own").mkdir()  # Where no worker could import from.
-            (tmp_path / "own/only_here.py").write_text(OWN_METHOD)
-            (own := tmp_path / "own/own.yaml").write_text(
-                "{problem: sinusoid, method: 'only_here:method', preset: smoke}"
-            )
-            there = nbsrc.sweep(own, scheduler=client.scheduler.address, out=tmp_path)
-            pd.testing.assert_frame_equal(there, nbsrc.sweep(own, workers=1, out=tmp_path / "own"))
-            assert set(there["status"]) == {"finished"}
-            client.run(exec, "import nbsrc.experiments.pools as m; m.CORE_DIGEST = 'other'")
-            with pytest.raises(nbsrc.BadInput, match="must share nbsrc's code"):
-                sweep()
+        scheduler = launch("scheduler", "--port", 0)
+        with Client(scheduler_file=str(file), timeout=60) as client:
+            yield client, scheduler, add_workers
     finally:
         for process in started:
             end(process)
+
+
+def test_a_dask_cluster_gives_the_serial_table_and_is_checked_first(grid, serial, tmp_path, dask):
+    client, _, add_workers = dask
+    sweep = partial(nbsrc.sweep, grid, scheduler=client.scheduler.address, out=tmp_path)
+    with pytest.raises(nbsrc.BadInput, match="no workers"):
+        sweep()
+    add_workers(2)
+    sweep()
+    assert (tmp_path / "grid.csv").read_bytes() == serial
+    (tmp_path / "own").mkdir()  # Where no worker could import from.
+    (tmp_path / "own/only_here.py").write_text(OWN_METHOD)
+    (own := tmp_path / "own/own.yaml").write_text(
+        "{problem: sinusoid, method: 'only_here:method', preset: smoke}"
+    )
+    there = nbsrc.sweep(own, scheduler=client.scheduler.address, out=tmp_path)
+    pd.testing.assert_frame_equal(there, nbsrc.sweep(own, workers=1, out=tmp_path / "own"))
+    assert set(there["status"]) == {"finished"}
+    client.run(exec, "import nbsrc.experiments.cluster as m; m.CORE_DIGEST = 'other'")
+    with pytest.raises(nbsrc.BadInput, match="must share nbsrc's code"):
+        sweep()
+
+
+def test_a_dask_sweep_leaves_no_job_running_and_names_lost_workers_and_a_lost_scheduler(
+    tmp_path, dask, capsys
+):
+    client, scheduler, add_workers = dask
+    workers, address = add_workers(1), client.scheduler.address
+    quick = {"problem": "sinusoid", "method": "maml", "preset": "smoke"}
+
+    def interrupt(done, total):
+        wait_for(lambda: len(list(tmp_path.glob("*/state.pt"))) == 2, workers)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        grid = quick | {"iterations": [1, 10**7]}
+        nbsrc.sweep(grid, scheduler=address, out=tmp_path, progress=interrupt)
+    assert client.submit(abs, -1).result(timeout=30) == 1  # The worker's one thread is free.
+
+    with cluster.dask(address, tmp_path, [], patience=1) as pool:
+        end(workers)
+        with pytest.raises(nbsrc.BadInput, match=f"{address} has had no workers for 1 s"):
+            list(pool.run({0: int}))
+        assert "has no workers. Waiting up to 1 s" in capsys.readouterr().err
+        threading.Timer(0.5, end, [scheduler]).start()
+        with pytest.raises(nbsrc.BadInput, match=f"scheduler at {address} was lost"):
+            list(pool.run({0: int}))
+    with pytest.raises(nbsrc.BadInput, match="No Dask scheduler answers at nonsense://"):
+        nbsrc.sweep(quick, scheduler="nonsense://127.0.0.1", out=tmp_path)
+
+
+def test_workers_and_what_they_started_end_with_a_killed_driver():
+    script = """
+import subprocess, sys, time
+from nbsrc.machine import processes
+
+with processes(2) as pool:
+    line = [sys.executable, "-c", "import time; time.sleep(99)"]
+    pool.submit(lambda: subprocess.Popen(line).pid).result()
+    busy = pool.submit(time.sleep, 99)
+    print(flush=True)
+    busy.result()
+"""
+    driver = start("python", "-c", script, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    driver.stdout.readline()
+    started = driver.children(recursive=True)
+    driver.kill()
+    assert len(started) >= 3
+    # They all hold the driver's output open, so it ends only when the last of them has.
+    assert driver.communicate(timeout=30)[0] == b""
+
+
+def test_a_tiny_sweep_starts_no_workers_and_a_longer_one_no_more_than_its_jobs(
+    tmp_path, monkeypatch
+):
+    asked, local = [], pools.local
+    monkeypatch.setattr(pools, "local", lambda count, plan: asked.append(count) or local(1))
+    monkeypatch.setattr("nbsrc.experiments.sweeps.cores", lambda: 64)
+    grid = {"problem": "sinusoid", "method": "maml", "preset": "smoke", "evaluate": {"tasks": 1}}
+    for seconds in (1000, 0):
+        monkeypatch.setattr("nbsrc.experiments.sweeps.HEAD_START", seconds)
+        nbsrc.sweep(grid, out=tmp_path)
+    assert asked == [1, 3]  # The run has three checkpoints to score.
 
 
 def test_a_diverged_run_is_reported_never_averaged_and_spares_the_rest(tmp_path, command):
@@ -195,11 +265,14 @@ def test_a_dry_run_prices_the_work_and_does_none(tmp_path, command):
     steps = 4 * (80_000 + 5 * 40 * 6 * 10 * 20)
     assert f"4 runs, 24 jobs, {steps:.3g} steps" in printed
     assert "core-hours" in printed
+    assert "longest_job_hours" in printed
     assert [path.name for path in tmp_path.iterdir()] == ["s.yaml"]
 
 
 def test_a_file_reads_as_people_type_it(tmp_path):
-    typed = "\ufeffproblem: sinusoid\nmethod: maml\nlr: 1e-3\niterations:\t1e2\nseed: 1\t\nalpha:\n"
+    typed = (
+        "\ufeffproblem: sinusoid\nmethod:\xa0maml\nlr: 1e-3\niterations:\t1e2\nseed: 1\t\nalpha:\n"
+    )
     typed += "evaluate: {updates: [1, 2]}"
     (tmp_path / "s.yaml").write_bytes(typed.replace("\n", "\r\n").encode())
     clean = {
@@ -213,12 +286,35 @@ def test_a_file_reads_as_people_type_it(tmp_path):
     assert expand(read(tmp_path / "s.yaml")) == expand(read(clean))
 
 
+def nested(form):
+    """Ten levels, each of which uses the one before ten times."""
+    levels = [f"&a{k} " + form.format(", ".join([f"*a{k - 1}"] * 10)) for k in range(1, 11)]
+    return f"seed: [&a0 {{x: 1}}, {', '.join(levels)}]"
+
+
+def test_lists_that_share_their_parts_are_refused_from_python_too():
+    seeds = [1]
+    for _ in range(50):
+        seeds = [seeds, seeds]
+    with pytest.raises(nbsrc.BadInput, match="holds over 500,000 values"):
+        nbsrc.sweep({"problem": "sinusoid", "method": "maml", "seed": seeds})
+
+
 @pytest.mark.parametrize(
     ("more", "words"),
     [
         ("alhpa: 0.1", "Did you mean alpha"),
         ("seed: 1\nseed: 2", 'duplicate key "seed"'),
         ("seed: [1, 2", "not valid YAML"),
+        ("evaluate:\n  at: last\n\t\ttasks: 2", "Use spaces on line 5"),
+        ("name: caf\xe9", "Save it as UTF-8"),
+        ("seed: 2020-13-01", "not valid YAML"),
+        ("seed: &itself [*itself]", "aliases spelt out"),
+        (nested("[{}]"), "aliases spelt out"),
+        (nested("{{<<: [{}]}}"), "aliases spelt out"),
+        (f"seed: {'[' * 600}{']' * 600}", "nested too deeply"),
+        (f"seed: [{list(range(3000))}]", r"seed must be a whole number.{1,300}$"),
+        (f"evaluate: [&a {{tasks: {list(range(1, 999))}}}{', *a' * 200}]", "over the cap"),
         ("seed: []", "seed is an empty list"),
         ("seed: 1, 2", "seed must be a whole number"),
         ("M: [5, 0]", "M must be"),
@@ -229,9 +325,10 @@ def test_a_file_reads_as_people_type_it(tmp_path):
             "over the cap",
         ),
     ],
+    ids=lambda text: text[:20],
 )
 def test_a_faulty_file_is_named_before_any_work(tmp_path, more, words):
-    (tmp_path / "s.yaml").write_text(f"problem: sinusoid\nmethod: maml\n{more}")
+    (tmp_path / "s.yaml").write_text(f"problem: sinusoid\nmethod: maml\n{more}", "cp1252")
     with pytest.raises(nbsrc.BadInput, match=words):
         nbsrc.sweep(tmp_path / "s.yaml", out=tmp_path / "runs")
     assert not (tmp_path / "runs").exists()
