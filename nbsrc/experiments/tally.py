@@ -46,6 +46,7 @@ def tally(claims: Iterable[Entry]) -> str:
             f"Of the {len(theory)} that are theory, which we test with the errata corrected, "
             f"{_counted(theory)}."
         )
-    if differ := [f"“{c['statement']}”" for c in theirs if c["verdict"] == "differs"]:
-        sentences.append(f"What we measure differs from: {' '.join(differ)}")
-    return " ".join(sentences)
+    differ = [claim for claim in theirs if claim["verdict"] == "differs"]
+    if len(differ) == 1:
+        sentences += [f"The one that differs is “{differ[0]['statement']}”", differ[0]["note"]]
+    return " ".join(sentences).strip()

@@ -70,7 +70,7 @@ def test_the_tally_and_the_errata_count_what_the_claims_say():
     ]
     assert tally(listed) == (
         "Of **4 claims of the papers**, 2 agree, 1 differs and 1 was not run. Of the 2 that are "
-        "theory, which we test with the errata corrected, all agree. What we measure differs from: "
+        "theory, which we test with the errata corrected, all agree. The one that differs is "
         "“GS-A2-c holds.”"
     )
     assert errata.summary(listed).startswith(

@@ -40,7 +40,7 @@ def length(share: float) -> str:
 
 def repeats(seeds: int, share: float) -> str:
     """How many runs a figure rests on, and how long they were."""
-    return f"We made {count(seeds, 'run')} of each, which are {length(share)}."
+    return f"We made {count(seeds, 'run')} of each method. They are {length(share)}."
 
 
 def _plotted(ax: Axes) -> str:

@@ -45,7 +45,7 @@ def findings(results: str | None) -> list[Finding]:
     if images := stored("images", ["ways", "N", "method", "sampling"], results):
         found += alphabets(table_4.named(images.rows))
     if cheetah := stored("robust_meta_rl", ["method", "sampling"], results):
-        found += rare_speeds(last_rows_by_group(cheetah.rows))
+        found += rare_speeds(cheetah.rows)
     return found
 
 
@@ -197,8 +197,9 @@ def alphabets(rows: pd.DataFrame) -> list[Finding]:
     ]
 
 
-def rare_speeds(groups: pd.DataFrame) -> list[Finding]:
+def rare_speeds(rows: pd.DataFrame) -> list[Finding]:
     """The task weights in reinforcement learning, with adapting and without."""
+    groups = last_rows_by_group(rows)
     if not set(CHEETAHS) <= set(groups["method"]):
         return []
     runs = mean_and_worst(groups)
@@ -207,13 +208,12 @@ def rare_speeds(groups: pd.DataFrame) -> list[Finding]:
         runs.groupby("method")["mean"].mean(),
     )
     worst = scores[list(CHEETAHS)].mean()
-    headline = (
-        f"On a robot, {line(worst.idxmax().removesuffix(TWIN))['label']} serves rare goals best"
-    )
+    best = f"{line(worst.idxmax().removesuffix(TWIN))['label']} serves rare goals best"
     if worst.idxmax() == "tr-promp":
-        headline = "On a robot, rare goals fare best with adapting and weights together"
+        best = "rare goals fare best with adapting and weights together"
+    headline = f"{'In short runs on' if against_paper(rows)[0] < 1 else 'On'} a robot, {best}"
     text = (
-        "Neither paper tries the weights in reinforcement learning, so we did, in short runs. We "
+        "Neither paper tries the weights in reinforcement learning, so we did. We "
         "gave a cheetah mostly slow "
         "goal speeds and a few fast ones. Equal sampling and weights take MAML's reward on its "
         f"worst goals from **{signed(worst['promp'])} to {signed(worst['tr-promp'])}**, and its "
@@ -233,7 +233,7 @@ def rare_speeds(groups: pd.DataFrame) -> list[Finding]:
             text,
             ax,
             alt="The cheetah's reward on its worst goals, for six ways of training it",
-            basis=f"We made {count(len(scores), 'run')} of each, of "
+            basis=f"We made {count(len(scores), 'run')} of each method, with "
             f"{steps(groups['samples'].max())} simulator steps. Small points are single runs.",
             notebook="beyond/robust_meta_rl",
         )

@@ -120,10 +120,8 @@ def at_the_papers_rates(leads: pd.DataFrame, shares: list[float]) -> Finding:
     ahead, total = (leads["lead"] > 0).sum(), len(leads)
     sure = (leads["confidence"] > CONFIDENCE).sum(), (leads["confidence"] < 1 - CONFIDENCE).sum()
     leader = "joint training" if 2 * ahead > total else "MAML"
-    verb = "starts faster" if short == shares else "is ahead"
-    outcome = (
-        "neither method leads more often" if 2 * ahead == total else f"{leader} usually {verb}"
-    )
+    verb = "usually starts faster" if short == shares else "is usually ahead"
+    outcome = "neither method leads more often" if 2 * ahead == total else f"{leader} {verb}"
     text = (
         "MAML spends half of its samples on trying a task before it adapts, so at equal cost it "
         f"makes half as many updates. We compared the two on "
@@ -135,7 +133,8 @@ def at_the_papers_rates(leads: pd.DataFrame, shares: list[float]) -> Finding:
     basis = f"The runs are {length(1)}."
     if short:
         text += " Short runs show how the race starts, and cannot say how it ends."
-        basis = f"On {len(short)} of the {len(shares)} problems the runs are {length(max(short))}"
+        which = "The" if short == shares else f"On {len(short)} of the {len(shares)} problems the"
+        basis = f"{which} runs are {length(max(short))}"
         basis += " or less." if len(set(short)) > 1 else "."
     names = [name for name in ENVIRONMENTS if name in set(leads["problem"])]
     ax = axes()
