@@ -138,6 +138,13 @@ def report(preset: str, out: Path, notebooks: Path | None, results: str | None) 
 @click.option(
     "--scheduler", metavar="ADDRESS", help="A Dask scheduler, such as tcp://127.0.0.1:8786."
 )
+@click.option(
+    "--patience",
+    type=float,
+    default=30,
+    show_default=True,
+    help="Seconds to wait if the scheduler loses its last worker.",
+)
 @click.option("--out", type=FOLDER, help="Where runs go.  [default: runs]")
 @click.option("--table", type=click.Path(dir_okay=False), help="[default: OUT/FILE's name.csv]")
 @click.option(
