@@ -84,7 +84,8 @@ def start(presets: Mapping[str, Mapping[str, Any]] | None = None, **given: Any) 
 
     Pass every parameter by name, `preset` included, and use the returned values from then on:
     they are typed, where papermill's may be text. `presets` maps a preset to the values that it
-    changes from the next smaller one; it may also hold values that are not parameters.
+    changes from the next smaller one; it may also hold values that are not parameters. The result's
+    `own_run` says whether the reader chose the values, in JupyterLab or by overriding a default.
 
     Put the notebook's own checks of the values in the same cell, after this call. If the cell
     fails, or the parameters change later, cells that need a result of the old values stop.
@@ -95,16 +96,30 @@ def start(presets: Mapping[str, Mapping[str, Any]] | None = None, **given: Any) 
     defaults = declared | at_preset(presets or {}, preset) | {"preset": preset}
     values = defaults | check_all(given, defaults)
     use_style()
-    shown = {name: [str(values[name])] for name in given if values[name] is not None}
-    for path in ("out", "results"):  # The author's folders do not belong in a shared report.
-        shown.pop(path, None)
-    table(pd.DataFrame(shown))
-    return SimpleNamespace(**values)
+    # An author's folders change no run, and do not belong in a shared report.
+    names = [name for name in given if name not in ("out", "results")]
+    table(pd.DataFrame({name: [str(values[name])] for name in names if values[name] is not None}))
+    own_run = guard.is_live() or any(given[name] != declared[name] for name in names)
+    return SimpleNamespace(**values, own_run=own_run)
 
 
 def say(text: str) -> None:
     """Show Markdown that was computed, so that prose never quotes a stale number."""
     display(Markdown(text))
+
+
+def live_or_stored(given: SimpleNamespace, live: str, stored: str) -> str:
+    """A finding, from the sentences on this page's run and those on a stored study, if any.
+
+    A reader who chose the parameters gets their own run first, and the study labelled as such.
+    """
+    if not (live and stored):
+        return live or stored
+    if not given.own_run:
+        return stored
+    return (
+        f"**Your run.** {live}\n\n**A stored study, which your parameters do not change.** {stored}"
+    )
 
 
 def conclude(finding: str, *claims: Claim) -> None:

@@ -116,6 +116,12 @@ class Guard:
 _guard_of = cache(Guard)
 
 
+def is_live() -> bool:
+    """Whether a person is at this kernel. JupyterLab lets cells ask for input; papermill won't."""
+    shell = get_ipython()
+    return hasattr(shell, "kernel") and bool(shell.get_parent()["content"].get("allow_stdin"))
+
+
 def watch(given: Mapping[str, Any]) -> None:
     """Hold the cells that follow to these parameters. Outside IPython there is nothing to do."""
     if shell := get_ipython():

@@ -18,7 +18,6 @@ from nbsrc.views.sliders import (
     Spec,
     describe_error,
     draw,
-    is_live,
     label,
     live_sliders,
     show_grid,
@@ -164,7 +163,7 @@ def experiment(
     first slider of `stored` alone.
     """
     spec, start = specification(view), start or {}
-    if is_live():
+    if guard.is_live():
         key = getattr(data, "__qualname__", "")
         if key in _panels:
             _panels[key].stopping.set()

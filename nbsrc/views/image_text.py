@@ -12,7 +12,7 @@ from nbsrc.experiments.claims import Claim
 from nbsrc.experiments.statistics import mean_interval
 from nbsrc.experiments.table_4 import ROW, budget, per_seed
 from nbsrc.runs.recipe import resolve
-from nbsrc.views.style import table
+from nbsrc.views.style import percent, table
 
 
 def show_table(cells: pd.DataFrame, caption: str) -> None:
@@ -38,16 +38,12 @@ def show_beside_paper(rows: pd.DataFrame, paper: pd.DataFrame) -> None:
     )
 
 
-def _percent(share: float) -> str:
-    return f"{np.format_float_positional(100 * share, 2, fractional=False, trim='-')}%"
-
-
 def describe(rows: pd.DataFrame) -> str:
     """How long these runs were, and how else they differ from the paper's."""
     share, departures = budget(rows)
     return (
         f"Each run took {rows['iterations'].min():,} iterations of {rows['M'].min()} episodes, "
-        f"**{_percent(share)} of the paper's training episodes**. Seeds: {rows['seed'].nunique()}. "
+        f"**{percent(share)} of the paper's training episodes**. Seeds: {rows['seed'].nunique()}. "
         f"Other settings that differ from the paper's: {', '.join(departures) or 'none'}."
     )
 
@@ -60,7 +56,7 @@ def changed_rates(rows: pd.DataFrame) -> list[str]:
         if run.eta_p != theirs:
             remarks.append(
                 f"`eta_p` is {run.eta_p:g}, against the paper's {theirs:g} in the same units. "
-                "Short presets raise it, so that the weights can travel."
+                "The short presets' default is larger, so that the weights can travel."
             )
     return remarks
 
@@ -78,19 +74,27 @@ def credit(rows: pd.DataFrame, column: str) -> str:
     return f"Equal sampling adds {sampling} points, and the weights add {weights} to that."
 
 
-def finding(studies: Sequence[pd.DataFrame], verdicts: Sequence[Claim]) -> str:
-    """What the longest of the `studies` found, and how many of Table 4's claims are settled."""
-    rows = max(studies, key=lambda rows: budget(rows)[0])
+def finding(rows: pd.DataFrame) -> str:
+    """What runs with one number of ways and shots found."""
     means = per_seed(rows).groupby("variant").mean()
     test, worst = (
-        ", ".join(f"{name} {value:.0f}%" for name, value in means[column].items())
+        ", ".join(f"{value:.0f}% for {name}" for name, value in means[column].items())
         for column in ("Test mean", "Train worst")
     )
-    settled = sum(claim.verdict in ("agrees", "differs") for claim in verdicts)
     return (
-        f"After **{_percent(budget(rows)[0])} of the paper's training**, "
-        f"{rows['ways'].iloc[0]}-way {rows['N'].iloc[0]}-shot accuracy on unseen alphabets is: "
-        f"{test}. On the worst training alphabet it is: {worst}. {credit(rows, 'Train worst')} The "
-        f"runs settle **{settled or 'none'}** of the {len(verdicts)} results that we take from "
-        "Table 4."
+        f"Each learner trained for {rows['iterations'].min():,} iterations, "
+        f"**{percent(budget(rows)[0])} of the paper's training**, to tell {rows['ways'].iloc[0]} "
+        f"characters apart after seeing {rows['N'].iloc[0]} of each. Accuracy on unseen "
+        f"alphabets is {test}. On the worst training alphabet it is {worst}. Uniform MAML draws "
+        "all alphabets equally often, and task-robust MAML (TR-MAML) also weights them. "
+        f"{credit(rows, 'Train worst')}"
+    )
+
+
+def settled(verdicts: Sequence[Claim]) -> str:
+    """How many of Table 4's claims have a verdict."""
+    count = sum(claim.verdict in ("agrees", "differs") for claim in verdicts)
+    return (
+        f"The runs settle **{count or 'none'}** of the {len(verdicts)} results that we take from "
+        "the paper's Table 4."
     )

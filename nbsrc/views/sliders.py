@@ -13,7 +13,6 @@ from typing import Any
 import altair as alt
 import ipywidgets as widgets
 import pandas as pd
-from IPython import get_ipython
 from IPython.display import display
 
 from nbsrc.lab import guard
@@ -51,12 +50,6 @@ def method_colours(*methods: str) -> alt.Scale:
     """The colour scale for a column of these methods' names in prose."""
     names, colours, _ = zip(*(METHODS[method] for method in methods), strict=True)
     return alt.Scale(domain=names, range=colours)
-
-
-def is_live() -> bool:
-    """Whether a person is at this kernel. JupyterLab lets cells ask for input; papermill won't."""
-    shell = get_ipython()
-    return hasattr(shell, "kernel") and bool(shell.get_parent()["content"].get("allow_stdin"))
 
 
 def label(value: Any) -> str:
@@ -210,7 +203,7 @@ def explore(
     `chart()`. Sliders begin at `start`, or else at their first values.
     """
     spec, start = specification(view), start or {}
-    if is_live():
+    if guard.is_live():
         explorer = Explorer(data, spec, grid, start)
         show_widget(explorer, explorer.output.outputs[0]["data"])
     else:

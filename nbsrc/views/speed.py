@@ -17,6 +17,19 @@ def medians(rounds: pd.DataFrame) -> pd.DataFrame:
     return result.assign(reached=np.where(result["ratio"] >= result["target"], "yes", "no"))
 
 
+def misses(races: pd.DataFrame) -> str:
+    """A paragraph that lists the races which fall short of their targets, if any do."""
+    lines = [
+        f"- {row.work}, against {row.against}: {row.ratio:.3g} for a target of {row.target:g}"
+        for row in races.query("reached == 'no'").itertuples()
+    ]
+    opening = (
+        "\n\nThese races fall short. Each figure is the other side's cost divided by ours, and "
+        "ProMP, DRS and TRPO-MAML are ways to train a robot.\n\n"
+    )
+    return opening + "\n".join(lines) if lines else ""
+
+
 def shares_figure(rounds: pd.DataFrame) -> Figure:
     """How each iteration's time divides among sampling, the network's kernels and the rest."""
     parts = (

@@ -72,6 +72,11 @@ def method_name(method: str) -> str:
     return METHODS[method][0] if method in METHODS else method
 
 
+def percent(share: float) -> str:
+    """A share to two significant digits, so that a small one never reads as 0%."""
+    return f"{np.format_float_positional(100 * share, 2, fractional=False, trim='-')}%"
+
+
 def line(method: str) -> dict[str, Any]:
     """matplotlib's keywords for a method's curve: `ax.plot(x, y, **line("maml"))`."""
     if method not in METHODS and method not in _own_looks:

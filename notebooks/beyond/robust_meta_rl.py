@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -9,12 +9,22 @@
 # %% [markdown]
 # # Task-robust meta-RL
 #
-# **Do TR-MAML's task weights protect the worst task in reinforcement learning too?** Neither paper
-# tries it. Gao and Sener vary whether a method adapts; Collins et al. vary whether it minds the
-# average or the worst case. The two choices are independent, so we run all four corners, on a toy
-# and on the cheetah. DRS+PPO trains one policy for all tasks, ProMP trains one that adapts, and
-# `tr-` marks their task-robust forms. [A.1](../tradeoff/A1_meta_rl_setup.ipynb) explains the first
-# two.
+# **Can task weights protect the worst task in reinforcement learning (RL) too?** Neither paper
+# tries it. Gao and Sener vary whether a method adapts to each task. Collins et al. vary whether it
+# minds the average task or the worst one. The two choices are independent, so we run all four
+# combinations, on a toy and on a simulated cheetah.
+#
+# | | Minds the average | Minds the worst (task-robust, TR) |
+# |---|---|---|
+# | Joint training: one policy for all tasks | DRS+PPO | TR-DRS+PPO |
+# | MAML: a policy that adapts in one gradient step | ProMP | TR-ProMP |
+#
+# DRS, for domain randomised search, is Gao and Sener's name for joint training. ProMP, for proximal
+# meta-policy search, is a form of model-agnostic meta-learning (MAML). All four train with proximal
+# policy optimisation (PPO).
+#
+# **What this assumes.** You know TR-MAML's task weights from [J.1](../robust/J1_sinusoid.ipynb),
+# and returns and advantages from [A.1](../tradeoff/A1_meta_rl_setup.ipynb).
 #
 # The default preset takes about a minute on two cores of an AMD EPYC.
 
@@ -34,7 +44,7 @@ import pandas as pd
 
 import nbsrc
 from nbsrc import notebook
-from nbsrc.notebook import Report, experiment, meta_rl, method_name, stored, table
+from nbsrc.notebook import Report, experiment, meta_rl, method_name, stored
 
 given = notebook.start(
     {
@@ -64,14 +74,20 @@ how = {"preset": given.preset, "seed": given.seed, "out": given.out, "M": given.
 # $$p \leftarrow \Pi_\Delta \left(p + \eta_p \frac{n}{M} \sum_k \frac{\bar R - R_k}{s}\,
 # e_{i_k}\right).$$
 #
-# It has to be the *return*. Advantages are normalised within each task, so every task would look
-# equally good. The scale $s$ is the widest spread of returns that a batch has shown so far, the
-# same for all tasks, which frees `eta_p` from the rewards' unit. Subtracting the batch's mean
-# $\bar R$ only removes noise: it shifts every group alike, and the projection undoes that. A short
+# Here $e_i$ has a 1 in place $i$ and zeros elsewhere, and the projection $\Pi_\Delta$ returns the
+# nearest weights that are not negative and sum to 1.
+#
+# The weights have to follow the *return*, the sum of an episode's rewards. Advantages would not do:
+# they are normalised within each task, so every task would look equally good.
+#
+# The scale $s$ is the widest spread of returns that a batch has shown so far. It is the same for
+# all tasks, and frees `eta_p` from the rewards' unit. Subtracting the batch's mean $\bar R$ only
+# removes noise: on average it shifts every group alike, and the projection undoes that. A short
 # preset holds a larger `eta_p`, so that the weights can travel.
 #
 # A robust method changes two things at once: it draws the rare groups more often, and it weights
-# them. So each plain method also runs as its *uniform* twin, which does only the first.
+# them. So each plain method also runs as its *uniform twin*, which draws all groups equally often
+# and does not weight them.
 #
 # ## A point with rare hard goals
 #
@@ -91,19 +107,16 @@ result = nbsrc.compare(
     workers=given.workers,
     **how,
 )
-table(
-    result.summary.sort_index().reset_index(),
-    "Return after adapting, with 95% intervals over seeds. The mean counts each group by its "
-    "natural frequency.",
-    3,
-)
+meta_rl.show_summary(result.summary)
 
 # %% [markdown]
 # Plotting the worst group against the mean shows how each method trades one for the other.
 
-# %%
+# %% tags=["your-run"]
 point = result.scores.query("samples == samples.max()")
-meta_rl.show_frontier(point, f"{point['samples'].max():,} steps a run.")
+meta_rl.show_frontier(point, f"The point, after {point['samples'].max():,} steps of training.")
+
+# %%
 notebook.say(meta_rl.effects(point))
 
 
@@ -116,12 +129,12 @@ notebook.say(meta_rl.effects(point))
 
 # %%
 def frontier(progress: bool | Report, eta_p: float) -> pd.DataFrame:
-    points = []
+    points, bars = [], iter(notebook.stages(progress, 9, 1, 9, 1))  # Train, then score, twice.
     for method, rate in [("tr-drs-ppo", None), ("tr-promp", given.alpha)]:
         run = nbsrc.train(
-            "PointNavigationRare", method, eta_p=eta_p, alpha=rate, progress=progress, **how
+            "PointNavigationRare", method, eta_p=eta_p, alpha=rate, progress=next(bars), **how
         )
-        scores = run.evaluate(progress=progress).query("updates == 1")["score"]
+        scores = run.evaluate(progress=next(bars)).query("updates == 1")["score"]
         points.append(
             (method_name(method), run.learner.problem.frequencies() @ scores, scores.min())
         )
@@ -129,13 +142,15 @@ def frontier(progress: bool | Report, eta_p: float) -> pd.DataFrame:
 
 
 # %%
+used = notebook.resolve("PointNavigationRare", "tr-promp", given.preset, eta_p=given.eta_p).settings
 experiment(
     frontier,
     meta_rl.frontier_chart(),
-    "One seed, after one update at each method's default rate.",
+    "One seed, after one update at the rate that each method trained with. Up and to the right is "
+    "better.",
     live={"eta_p": [0.0, 0.002, 0.01, 0.05, 0.2, 1.0]},
     stored={"eta_p": [0.0, 0.01, 0.05, 0.5]},
-    start={"eta_p": 0.05},
+    start={"eta_p": used.eta_p},
 )
 
 # %% [markdown]
@@ -143,7 +158,8 @@ experiment(
 #
 # Three groups of goal speeds lie below 0.75 m/s. One goal in 25 lies between 2 and 2.25 m/s, and to
 # reach it the cheetah must first learn to run. The worst group is picked and scored on the same
-# episodes here; with four groups this far apart, that costs little.
+# episodes here; with four groups this far apart, that costs little. These runs are stored, so the
+# parameters above do not change them.
 
 # %%
 cheetah = ""
@@ -153,14 +169,58 @@ if study := stored("robust_meta_rl", ["method", "sampling"], given.results):
     size = f"{groups['samples'].max():,} steps a run and {groups['seed'].nunique()} seeds."
     meta_rl.show_frontier(scores, f"{size} {study.origin}")
     meta_rl.show_groups(groups)
-    cheetah = f"\n\n**On the cheetah.** {meta_rl.effects(scores)}"
+    cheetah = f"On the cheetah, one goal speed in 25 is high. {meta_rl.effects(scores)}"
 
 # %% [markdown]
 # A policy that cannot adapt has one speed for all goals. Its best worst case is halfway between the
 # slowest goal and the fastest, which serves nobody well. A policy that adapts can keep the common
-# goals and still learn the rare one. So robustness should be far cheaper with MAML than without.
-# Brackets hold 95% intervals over paired seeds: where one holds 0, these seeds cannot tell the
-# weights from uniform sampling.
+# goals and still learn the rare one. So we expect robustness to be far cheaper with MAML than
+# without. In the sentences below, brackets hold 95% intervals over paired seeds. Where one holds 0,
+# these seeds cannot tell the weights from uniform sampling.
 
 # %%
-notebook.conclude(f"**On the point.** {meta_rl.effects(point)}{cheetah}")
+toy = f"On a toy, one goal in 25 lies far from the others. {meta_rl.effects(point)}"
+notebook.conclude(notebook.live_or_stored(given, toy, cheetah))
+
+# %% [markdown]
+# ## Exercises
+
+# %% [markdown]
+# **Exercise 1.** Four groups have equal weights and returns of −5, −6, −7 and −30. A batch holds
+# one task of each. Take one step of the weights with $\eta_p / s = 0.01$. Then repeat it without
+# subtracting the mean.
+#
+# <details><summary>Solution</summary>
+#
+# The mean is −12, so the weights change by −0.07, −0.06, −0.05 and +0.18. Without the mean, every
+# entry gains another 0.12, which the projection takes off again.
+#
+# ```python
+# returns = pd.Series([-5.0, -6.0, -7.0, -30.0]).to_numpy()
+# for baseline in (returns.mean(), 0):
+#     p = nbsrc.project_simplex(0.25 + 0.01 * (baseline - returns))
+#     assert abs(p - [0.18, 0.19, 0.20, 0.43]).max() < 1e-9
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 2.** A cheetah that cannot adapt meets a goal of 0.5 m/s 24 times in 25, and otherwise
+# one of 2 m/s. It loses its distance from the goal speed. Which speed is best on average, and which
+# in the worst case? What does the second cost on average?
+#
+# <details><summary>Solution</summary>
+#
+# On average it is best to run at 0.5 m/s and give up on the rare goal, for a mean loss of 0.06. The
+# worst case is least at 1.25 m/s, where both goals lose 0.75. So robustness makes the mean loss
+# 12.5 times as large. A cheetah that adapts does not have to choose.
+#
+# ```python
+# speeds = pd.Series({k / 100: k / 100 for k in range(301)})
+# losses = pd.DataFrame({"common": abs(speeds - 0.5), "rare": abs(speeds - 2)})
+# mean_loss, worst_loss = losses @ [0.96, 0.04], losses.max(axis=1)
+# assert (mean_loss.idxmin(), worst_loss.idxmin()) == (0.5, 1.25)
+# assert round(mean_loss[1.25] / mean_loss[0.5], 6) == 12.5
+# ```
+#
+# </details>

@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -10,9 +10,14 @@
 # # Speed
 #
 # **How much quicker than MuJoCo is it, and would another library be quicker still?** Compute
-# decides how much of these papers anyone can check. So we race the product against the bare
-# simulator, which runs no policy and learns nothing, and against the libraries that you might use
-# instead.
+# decides how much of these papers anyone can check. So we race `nbsrc` against MuJoCo, the physics
+# simulator that the robots are defined in, with no policy and no learning. We also race it against
+# the libraries that you might use instead.
+#
+# **What this assumes.** You have read [Start here](../start_here.ipynb). The tables name four
+# algorithms, which [A.1](../tradeoff/A1_meta_rl_setup.ipynb) builds: ProMP and TRPO-MAML train a
+# robot to adapt to each task, and DRS+PPO and DRS+TRPO train one policy for all tasks. A *kernel*
+# is a routine that we compile to machine code.
 #
 # The default preset takes about 15 seconds on two cores of an AMD EPYC. It times one short race,
 # and shows the stored results of the full benchmark.
@@ -40,7 +45,7 @@ given = notebook.start(preset=preset, out=out, results=results)
 # 16 robots with each instruction. So the same policy, scored on the same tasks with the same noise,
 # should earn nearly the same on both, and take far less time on ours.
 
-# %%
+# %% tags=["your-run"]
 run = nbsrc.train("HopperRandParams", "promp", preset=given.preset, iterations=2, out=given.out)
 rows = []
 for physics in ("planar", "mujoco"):
@@ -49,7 +54,7 @@ for physics in ("planar", "mujoco"):
     scores = run.evaluate(physics=physics, workers=1, progress=False).query("updates == 1")
     rows.append((physics, scores["score"].mean(), time.perf_counter() - began))
 live = pd.DataFrame(rows, columns=["physics", "return after one update", "seconds"])
-table(live, f"The hopper's meta-test on {len(scores)} tasks, on one core.", 5)
+table(live, f"A hopping robot, scored on {len(scores)} test tasks on one core.", 5)
 
 # %% [markdown]
 # ## The full benchmark
@@ -85,11 +90,52 @@ if "network" in rounds and rounds["network"].notna().any():
     show(speed.shares_figure(rounds), "Sampling holds the physics and the policy's actions.")
 
 # %%
-misses = "; ".join(
-    f"{row.work} against {row.against} ({row.ratio:.3g} for {row.target:g})"
-    for row in races.query("reached == 'no'").itertuples()
+ours, theirs = live["seconds"]
+on_live = (
+    f"Scoring the hopper took **{ours:.2g} s** on our physics and **{theirs:.2g} s** on MuJoCo."
 )
-notebook.conclude(
-    f"The product reaches **{(races['reached'] == 'yes').sum()} of {len(races)}** targets for "
-    f"time and memory.{f' It misses: {misses}.' if misses else ''}"
+on_benchmark = (
+    f"`nbsrc` reaches **{(races['reached'] == 'yes').sum()} of {len(races)}** of its targets for "
+    f"time and memory. {speed.misses(races)}"
 )
+notebook.conclude(notebook.live_or_stored(given, on_live, on_benchmark))
+
+# %% [markdown]
+# ## Exercises
+
+# %% [markdown]
+# **Exercise 1.** Suppose that the machine was three times as slow during the first round of every
+# race. What would that do to the reported ratios? What if it had slowed only our side, in every
+# round?
+#
+# <details><summary>Solution</summary>
+#
+# Nothing, in the first case: both sides of a round run back to back, so the slowdown cancels. In
+# the second case every ratio would fall to a third. That is why we never time the two sides apart.
+#
+# ```python
+# slow = 1 + 2 * (rounds["round"] == rounds["round"].min())
+# both = rounds.assign(ours=rounds["ours"] * slow, theirs=rounds["theirs"] * slow)
+# one_side = rounds.assign(ours=3 * rounds["ours"])
+# assert (speed.medians(both)["ratio"] / races["ratio"]).round(9).eq(1).all()
+# assert (races["ratio"] / speed.medians(one_side)["ratio"]).round(9).eq(3).all()
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 2.** Someone offers a physics engine that takes no time at all. From the figure, which
+# would gain more on the cheetah: DRS+TRPO or TRPO-MAML? By what factor, at most?
+#
+# <details><summary>Solution</summary>
+#
+# If sampling is a share $s$ of the time, free sampling gives a speed-up of $1/(1 - s)$. This is
+# Amdahl's law. TRPO-MAML spends more of its time on learning, so it gains less.
+#
+# ```python
+# timed = rounds.dropna(subset="network").groupby("work")[["sampling", "ours"]].median()
+# gain = 1 / (1 - timed["sampling"] / timed["ours"])
+# assert gain["DRS+TRPO, HalfCheetahRandVel"] > gain["TRPO-MAML, HalfCheetahRandVel"] > 1
+# ```
+#
+# </details>

@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -9,10 +9,14 @@
 # %% [markdown]
 # # Your own method
 #
-# **Can I try my own idea against MAML?** A method is three parts: how it adapts to a task, how it
-# weighs the tasks of a batch, and its outer step. Each of the four methods below replaces one part
-# of MAML, in about ten lines. They then meet MAML on a table, and one of them trains a robot
-# unchanged. `docs/your-own-method.md` is the reference.
+# **Can I try my own idea against MAML?** MAML, or model-agnostic meta-learning, trains a network to
+# adapt to a new task in one gradient step, the *inner step*. In `nbsrc` a method is three parts:
+# how it adapts to a task, how it weighs the tasks of a batch, and its *outer step*, which improves
+# the network that all tasks start from. Each of the four methods below replaces one part of MAML,
+# in about ten lines. They then meet MAML on a table, and one of them trains a robot unchanged.
+#
+# **What this assumes.** You can write basic PyTorch, and have seen MAML written out, as in [MAML
+# from scratch](../maml_from_scratch.ipynb). `docs/your-own-method.md` is the reference.
 #
 # The default preset takes about a minute on two cores of an AMD EPYC.
 
@@ -55,9 +59,9 @@ given = notebook.start(
 # ## How it adapts
 #
 # MAML's inner step moves every weight: $w' = w - \alpha \nabla f(w)$, where $f$ is a task's loss on
-# the few examples that it adapts on. **ANIL** (Raghu et al., 2020) asks whether moving the last
-# layer is enough. `params` is a dict of tensors with one copy for each task, and an adaptation
-# returns the entries that it changed.
+# the few examples that it adapts on. **ANIL**, for "almost no inner loop" (Raghu et al., 2020),
+# asks whether moving the last layer is enough. `params` is a dict of tensors with one copy for each
+# task, and an adaptation returns the entries that it changed.
 
 
 # %% tags=["algorithm"]
@@ -109,8 +113,8 @@ reptile = nbsrc.Method("Reptile", outer=towards_adapted, inner_steps=5, epsilon=
 # %% [markdown]
 # ## How it weighs tasks
 #
-# MAML lowers the mean loss, and TR-MAML the worst. The **conditional value at risk**, CVaR, lies
-# between: it is the mean loss of the worst share of each batch.
+# MAML lowers the mean loss, and its task-robust form, TR-MAML, lowers the worst. The **conditional
+# value at risk**, CVaR, lies between: it is the mean loss of the worst share of each batch.
 
 
 # %% tags=["algorithm"]
@@ -139,6 +143,7 @@ y = height * np.sin(x - phase) + rng.normal(0, 0.1, x.shape)
 frame = pd.DataFrame({"site": np.arange(40).repeat(60), "x": x.ravel(), "y": y.ravel()})
 sites = nbsrc.Table(frame, task="site", target="y")
 
+# %% tags=["your-run"]
 how = {"preset": given.preset, "seed": given.seed, "out": given.out}
 sizes = {"alpha": given.alpha, "M": given.M, "N": given.N, "iterations": given.iterations}
 methods = ["maml", anil, meta_sgd, reptile, cvar]
@@ -148,9 +153,11 @@ result
 # %% [markdown]
 # ## The same method on a robot
 #
-# `cvar` names no outer step, so it takes the problem's usual one: Adam on a table, and PPO on a
-# robot, where a task's loss is minus its return. Here the cheetah must run at a goal speed that it
-# is not told, and `tail` sets the share of each batch that counts.
+# `cvar` names no outer step, so it takes the problem's usual one. That is Adam on a table, and
+# proximal policy optimisation (PPO) on a robot, where a task's loss is minus its return. MAML with
+# PPO is called ProMP. Here the cheetah must run at a goal speed that it is not told, and `tail`
+# sets the share of each batch that counts. The parameters `alpha`, `M`, `N` and `iterations` are
+# the table's, so these two runs keep settings of their own.
 
 # %%
 rates = {"lr": 1e-3, "alpha": 0.1}  # Large enough for a short run to adapt.
@@ -174,3 +181,51 @@ show(name_curves(ax), "One short run of each, scored on five goals from each of 
 
 # %%
 notebook.conclude(f"Four methods of about ten lines each meet MAML on a table. {result.verdict}")
+
+# %% [markdown]
+# ## Exercises
+
+# %% [markdown]
+# **Exercise 1.** Which values of `tail` turn CVaR into MAML, and into training on the single worst
+# task of each batch? Check with four tasks.
+#
+# <details><summary>Solution</summary>
+#
+# `tail = 1` weighs all the tasks alike, which is MAML. Any `tail` up to $1/M$ keeps only the worst.
+# That is noisier than TR-MAML, whose weights remember earlier batches.
+#
+# ```python
+# from types import SimpleNamespace
+#
+# batch = SimpleNamespace(losses=torch.tensor([1.0, 4.0, 2.0, 3.0]))
+# assert worst_share(batch, SimpleNamespace(tail=1)).tolist() == [0.25] * 4
+# assert worst_share(batch, SimpleNamespace(tail=0.25)).tolist() == [0, 1, 0, 0]
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 2.** CVaR counts a task fully or not at all. Write a smooth method whose weights are
+# proportional to $e^{t \ell}$, where $\ell$ is a task's loss and $t$ is a setting. What does it
+# become at $t = 0$, and for a large $t$?
+#
+# <details><summary>Solution</summary>
+#
+# The weights are a softmax of the losses. At $t = 0$ the method is MAML, and for a large $t$ it
+# trains on the worst task alone. Add `tilted` to `methods` above to race it.
+#
+# ```python
+# from types import SimpleNamespace
+#
+#
+# def by_softmax(batch: Batch, settings: Settings) -> torch.Tensor:
+#     return (settings.tilt * batch.losses).softmax(0)
+#
+#
+# tilted = nbsrc.Method("Tilted", weigh=by_softmax, tilt=1.0)
+# batch = SimpleNamespace(losses=torch.tensor([1.0, 4.0, 2.0, 3.0]))
+# assert by_softmax(batch, SimpleNamespace(tilt=0)).tolist() == [0.25] * 4
+# assert by_softmax(batch, SimpleNamespace(tilt=20))[1] > 0.999
+# ```
+#
+# </details>

@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -15,6 +15,9 @@
 # average loss, so it can afford to neglect the five. Task-robust MAML, or TR-MAML, minimises the
 # worst task's loss. The paper claims that this lowers the worst error and the spread of the errors
 # over tasks, and takes no more time. We write the algorithm out, and test those claims.
+#
+# **What this assumes.** You know gradient descent and can read basic PyTorch. The page defines
+# everything else. [MAML from scratch](../maml_from_scratch.ipynb) is a slower way in.
 #
 # The default preset takes about a minute on two cores of an AMD EPYC. The paper's $C$ is `M` here,
 # its $K$ is `N`, and its $\eta_p$ is `eta_p`.
@@ -33,7 +36,7 @@ results = None  # a folder with your own sinusoid.csv or weight_rate.csv, in pla
 
 # %%
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
@@ -42,7 +45,7 @@ from torch import Tensor
 
 import nbsrc
 from nbsrc import notebook
-from nbsrc.notebook import sinusoid
+from nbsrc.notebook import Report, sinusoid
 
 # %%
 given = notebook.start(
@@ -224,7 +227,7 @@ notebook.say(
 # an easy one. So we expect the task weights to run to the hard tasks, and TR-MAML to gain on large
 # waves and pay on small ones. The `quick` preset raises the paper's `alpha` and `lr`, so that a
 # short run has time to learn. It lowers `eta_p`, so that the network learns from all the tasks
-# before the weights settle on five.
+# before the weights settle on five. A run's *budget* is the number of examples that it trains on.
 
 # %%
 chosen = {"alpha": given.alpha, "M": given.M, "eta_p": given.eta_p, "iterations": given.iterations}
@@ -239,8 +242,13 @@ sinusoid.show_statistics(live.rows)
 # %% [markdown]
 # Three numbers hide who pays and who gains. The error of each task shows it.
 
-# %%
+# %% tags=["your-run"]
 sinusoid.show_errors(live.rows)
+
+# %% [markdown]
+# The task weights explain any difference, since nothing else separates the two methods.
+
+# %%
 sinusoid.show_training(live.rows)
 
 # %% [markdown]
@@ -251,11 +259,12 @@ sinusoid.show_training(live.rows)
 # %%
 sinusoid.show_fits(live.rows, given.out, given.seed)
 
-# %% [markdown]
+# %% [markdown] tags=["claim:CMS-J1-*"]
 # ## The paper's size
 #
-# These runs take too long for a page, so they are stored. Look at the faint lines as well as the
-# bold ones: they show how much depends on the seed.
+# These runs take too long for a page, so they are stored, and the parameters above do not change
+# them. Look at the faint lines as well as the bold ones: they show how much depends on the seed.
+# The [verdicts](#verdicts) below say how we judge the paper's claims from them.
 
 # %%
 study = notebook.stored("sinusoid", ["method", "N"], given.results)
@@ -359,30 +368,33 @@ if rates := notebook.stored("weight_rate", ["eta_p"], given.results):
 
 
 # %%
-def short_run(progress: bool | Callable[[int, int], None], **settings: float) -> pd.DataFrame:
+def short_run(progress: bool | Report, **settings: float) -> pd.DataFrame:
+    training, scoring = notebook.stages(progress, 9, 1)
     size = {"preset": given.preset, "iterations": given.slider_iterations, "seed": given.seed}
-    run = nbsrc.train("sinusoid", "tr-maml", out=given.out, progress=progress, **size, **settings)
-    errors = run.evaluate(tasks=given.tasks // 2, episodes=25, progress=progress)
+    run = nbsrc.train("sinusoid", "tr-maml", out=given.out, progress=training, **size, **settings)
+    errors = run.evaluate(tasks=given.tasks // 2, episodes=25, progress=scoring)
     return sinusoid.slider_rows(run, errors)
 
 
 # %%
-first = {"alpha": given.alpha or 0.01, "M": given.M or 25, "eta_p": given.eta_p or 1e-5}
+knobs = {
+    "eta_p": [0.0, 1e-5, 1e-4, 2e-4, 1e-3, 1e-2],
+    "alpha": [0.0, 0.001, 0.003, 0.01, 0.03],
+    "M": [1, 5, 10, 25, 50],
+    "N": [1, 5, 10, 20],
+}
+used = notebook.resolve("sinusoid", "tr-maml", given.preset, N=shots[0], **chosen).settings
 notebook.experiment(
     short_run,
     sinusoid.slider_chart(),
-    f"TR-MAML for {given.slider_iterations:,} iterations, one seed.",
-    live={
-        "alpha": [0.0, 0.001, 0.003, 0.01, 0.03],
-        "M": [1, 5, 10, 25, 50],
-        "N": [1, 5, 10, 20],
-        "eta_p": [0.0, 1e-5, 1e-4, 2e-4, 1e-3, 1e-2],
-    },
-    stored={"alpha": [0.001, 0.01], "M": [5, 25], "N": [5, 10], "eta_p": [0.0, 1e-5]},
-    start=first | {"N": shots[0]},
+    f"TR-MAML with one seed. To answer quickly, these runs always take {given.slider_iterations:,} "
+    "iterations. The sliders begin at the live run's settings.",
+    live=knobs,
+    stored={"eta_p": [0.0, 1e-5], "alpha": [0.001, 0.01], "M": [5, 25], "N": [5, 10]},
+    start={name: getattr(used, name) for name in knobs},
 )
 
-# %% [markdown]
+# %% [markdown] tags=["claim:CMS-J-time"]
 # ## Does robustness cost time?
 #
 # The paper reports no significant difference. TR-MAML adds `ascend` to each iteration, a fixed cost
@@ -441,9 +453,67 @@ def lowers(robust: pd.Series, plain: pd.Series) -> bool | None:
 
 
 tables = [live.rows, *([study.rows] if study else [])]
-rows = sinusoid.nearest_to_paper(tables)
+on_study = sinusoid.finding(study.rows, stalls(study.rows)) if study else ""
 notebook.conclude(
-    sinusoid.finding(rows, stalls(rows), ratio),
+    f"{notebook.live_or_stored(given, sinusoid.changes(live.rows), on_study)} On this machine, an "
+    f"iteration of TR-MAML takes {ratio.estimate:.2f} times as long as one of MAML.",
     *sinusoid.error_claims(tables, lowers),
     sinusoid.time_claim(ratio, MARGIN),
 )
+
+# %% [markdown]
+# ## Exercises
+
+# %% [markdown]
+# **Exercise 1.** Project $(0.9, 0.5, -0.2)$ onto the simplex by hand. Why is it not enough to set
+# the negative entry to 0 and divide by the sum?
+#
+# <details><summary>Solution</summary>
+#
+# Shift every entry by $-0.2$ and set the negative one to 0, which gives $(0.7, 0.3, 0)$. Dividing
+# by the sum also lands on the simplex, but not at its nearest point.
+#
+# ```python
+# v = torch.tensor([0.9, 0.5, -0.2])
+# divided = v.clamp(min=0) / v.clamp(min=0).sum()
+# assert torch.allclose(project(v), torch.tensor([0.7, 0.3, 0.0]))
+# assert (project(v) - v).norm() < (divided - v).norm()
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 2.** In the check by hand, suppose that the two losses stay at 1 and 3. After how many
+# steps of `ascend` does the easy task have no weight left? What would the network then learn from
+# that task?
+#
+# <details><summary>Solution</summary>
+#
+# Each step moves 0.1 of the weight, so it takes five. The easy task then adds nothing to the
+# network's gradient, until its loss becomes the larger one.
+#
+# ```python
+# weights, easy_weight = torch.tensor([0.5, 0.5]), []
+# for _ in range(6):
+#     weights = ascend(weights, torch.tensor([0, 1]), torch.tensor([1.0, 3.0]), 0.1)
+#     easy_weight.append(weights[0].item())
+# assert np.allclose(easy_weight, [0.4, 0.3, 0.2, 0.1, 0, 0], atol=1e-6)
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 3.** What does MAML become at $\alpha = 0$? Check your answer on one episode.
+#
+# <details><summary>Solution</summary>
+#
+# The inner step does nothing, so an episode's loss is the network's plain error on the query. That
+# is *joint training*: one network is fitted to all the tasks at once, and never adapts.
+#
+# ```python
+# _, xs, ys = draw(np.random.default_rng(0), M=1, N=5)
+# assert episode_loss(w, xs[0], ys[0], alpha=0) == f(w, xs[0, 5:], ys[0, 5:])
+# assert episode_loss(w, xs[0], ys[0], alpha=0.1) != f(w, xs[0, 5:], ys[0, 5:])
+# ```
+#
+# </details>

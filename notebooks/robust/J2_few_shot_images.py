@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -10,18 +10,23 @@
 # # J.2 Few-shot images
 #
 # **Does a learner that rarely meets an alphabet read it worse, and does TR-MAML repair that?**
-# Collins et al. (Appendix J.2, Table 4) make each Omniglot alphabet a task. Their MAML meets large
-# alphabets far more often than small ones, and ends far worse on its weakest training alphabet than
-# TR-MAML does. But their TR-MAML also meets all alphabets equally often. So we add a third learner
-# that only does that, to tell the sampling from the weights.
+# MAML, or model-agnostic meta-learning, trains a network to learn new characters from a few
+# drawings. Its task-robust form, TR-MAML, gives more weight to the tasks on which it does worst.
+# Collins et al. (Appendix J.2, Table 4) make each alphabet of the Omniglot data set a task. Their
+# MAML meets large alphabets far more often than small ones, and ends far worse on its weakest
+# training alphabet than TR-MAML does. But their TR-MAML also meets all alphabets equally often. So
+# we add a third learner that only does that, to tell the sampling from the weights.
+#
+# **What this assumes.** You know MAML and TR-MAML from [J.1](J1_sinusoid.ipynb), and what an image
+# classifier is. The live runs need Omniglot, and the page says how to fetch it if it is missing.
 #
 # The default preset trains all three on the real images, just enough to see them start to learn.
-# A stored study trains them for longer, and shows how the race starts. Both are too short to
-# confirm or refute the paper's orderings.
+# A stored study trains them for longer, and shows how the race starts. To confirm or refute the
+# paper's orderings takes runs of its full length.
 # **We have not run mini-ImageNet on its real images**, which we may not distribute.
 #
-# It takes about 2 minutes on two cores of an AMD EPYC. The paper's $C$ is `M` here, its $N$ is
-# `ways`, its $K$ is `N`, its $J$ is `queries`, and its $\eta_p$ is `eta_p`.
+# It takes about a minute and a half on two cores of an AMD EPYC. The paper's $C$ is `M` here, its
+# $N$ is `ways`, its $K$ is `N`, its $J$ is `queries`, and its $\eta_p$ is `eta_p`.
 
 # %% tags=["parameters"]
 preset = "quick"
@@ -52,7 +57,7 @@ from nbsrc.notebook import Report, claims, image_text, images, omniglot, table_4
 given = notebook.start(
     {
         "smoke": {"seeds": 1, "workers": 1, "size": {}, "curve": {"tasks": 2}},
-        "quick": {"seeds": 2, "workers": None, "M": 2, "queries": 2, "iterations": 51}
+        "quick": {"workers": None, "M": 2, "queries": 2, "iterations": 51}
         | {"size": {"checkpoints": 4, "episodes": 3}, "curve": {"tasks": 10, "episodes": 2}},
         "study": {"seeds": 3, "M": None, "queries": None, "iterations": None}
         | {"size": {}, "curve": {"episodes": 10}},
@@ -93,7 +98,8 @@ if not have_data:
 # Omniglot (Lake, Salakhutdinov and Tenenbaum, 2015) holds 20 drawings of each character in 50
 # alphabets. We train on 25 alphabets and test on 20 others. An episode takes `ways` characters of
 # one alphabet and labels them at random. The network takes one gradient step on the *support*
-# images, and then has to label other drawings of the same characters, the *queries*.
+# images, and then has to label other drawings of the same characters, the *queries*. The number of
+# support images of each character, `N`, is called the *shots*.
 
 # %%
 if have_data:
@@ -175,15 +181,19 @@ if have_data:
     swept = nbsrc.sweep([grid | each for each in learners], out=given.out, workers=given.workers)
     finished = notebook.usable(swept, BY)
     if finished.rows.empty:
-        raise RuntimeError(f"No run finished. {finished.origin} {swept['error'].dropna().iloc[0]}")
+        cause = swept["error"].dropna().iloc[0]
+        raise notebook.BadInput(f"No run finished. {finished.origin} {cause}")
     live = table_4.named(finished.rows)
 
-# %%
+# %% tags=["your-run"]
 if live is not None:
     notebook.say(f"{image_text.describe(live)} {finished.origin}")
     for remark in image_text.changed_rates(live):
         notebook.say(remark)
     images.show_training(live)
+
+# %%
+if live is not None:
     image_text.show_beside_paper(live, paper)
     answers = s.episodes * s.ways * s.test_queries
     notebook.say(
@@ -228,6 +238,8 @@ else:
 
 # %% [markdown]
 # ## The stored study
+#
+# These runs are stored, so the parameters above do not change them.
 
 
 # %%
@@ -274,7 +286,7 @@ if shown is not None:
         if words := image_text.credit(shown, column):
             notebook.say(f"**{column}.** {words}")
 
-# %% [markdown]
+# %% [markdown] tags=["claim:CMS-J2-mini-imagenet"]
 # ## mini-ImageNet
 #
 # The second experiment deals 64 classes of photographs into 8 training tasks of unequal size, and
@@ -306,7 +318,8 @@ mini = show_stored("mini_imagenet")
 #   10-way run with a lower `eta_p`.
 # - We had the supplement but not the main paper, so we quote no 5-way, 20-way or mini-ImageNet
 #   numbers as theirs. The mini-ImageNet claim below is what the method is meant to achieve.
-#
+
+# %% [markdown] tags=["claim:CMS-J2-10-*"]
 # ## Verdicts
 #
 # Each column of Table 4 gives one claim at 1 shot and one at 5 shots. Where the two learners'
@@ -346,9 +359,66 @@ mini_verdict = table_4.judge(
 
 # %%
 if available:
-    finding = image_text.finding([rows for rows in (shown, live) if rows is not None], verdicts)
+    on_live, on_study = ("" if rows is None else image_text.finding(rows) for rows in (live, shown))
+    finding = f"{notebook.live_or_stored(given, on_live, on_study)} {image_text.settled(verdicts)}"
+    if live is None:
+        finding = f"Omniglot is not on this machine, so this is a stored study. {finding}"
 else:
     finding = "**Nothing was run:** Omniglot is not on this machine, and no study is stored."
 if mini is None:
     finding += " mini-ImageNet was not run on its real images."
 notebook.conclude(finding, *verdicts, mini_verdict)
+
+# %% [markdown]
+# ## Exercises
+
+# %% [markdown]
+# **Exercise 1.** One alphabet has 40 characters and another has 20. At 10 ways, how many times as
+# often does the paper's MAML meet the first? What would the answer be at 2 ways?
+#
+# <details><summary>Solution</summary>
+#
+# The ratio is $\binom{40}{10} / \binom{20}{10}$, which is about 4,600. At 2 ways it is about 4. So
+# the imbalance comes from the way of drawing, much more than from the alphabets' sizes.
+#
+# ```python
+# assert round(math.comb(40, 10) / math.comb(20, 10), -2) == 4600
+# assert round(math.comb(40, 2) / math.comb(20, 2)) == 4
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 2.** Suppose that a learner is right 70% of the time on every one of 25 alphabets, and
+# that each is scored on 60 answers. What will its "worst alphabet" typically read?
+#
+# <details><summary>Solution</summary>
+#
+# About 58%. One score has a standard deviation of $\sqrt{0.7 \cdot 0.3 / 60}$, or 6 points, and the
+# least of 25 lies about two of those below the mean. A worst case needs far more test data than a
+# mean does.
+#
+# ```python
+# scored = np.random.default_rng(0).binomial(60, 0.7, (2000, 25)) / 60
+# assert abs(scored.min(axis=1).mean() - 0.58) < 0.01
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 3.** In Table 4 at one shot, how much does TR-MAML gain on the worst training alphabet,
+# and on the worst test alphabet? Why are the two so unlike?
+#
+# <details><summary>Solution</summary>
+#
+# It gains 35 points on the first, and loses 0.8 on the second, which is within the intervals. Its
+# objective covers only mixtures of the training tasks. [Appendix I](I_generalization.ipynb) says
+# what carries over to new ones.
+#
+# ```python
+# means = paper.map(lambda cell: float(cell.partition("±")[0]))
+# gain = (means.loc[10, 1, "TR-MAML"] - means.loc[10, 1, "MAML"]).round(1)
+# assert (gain["Train worst"], gain["Test worst"]) == (35, -0.8)
+# ```
+#
+# </details>

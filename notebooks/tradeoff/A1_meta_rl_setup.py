@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -9,14 +9,19 @@
 # %% [markdown]
 # # A.1 The meta-RL set-up
 #
-# **What exactly is compared, and is the comparison fair?** Gao & Sener (Appendix A.1) train four
-# algorithms on eight families of tasks, test them at equal simulator steps, and turn five seeds
-# into a probability that one is better. This notebook builds each piece and tries it.
-# [A.2](A2_meta_rl_results.ipynb) uses them. The statistics are sound, except that the probability
-# is printed with the wrong tail.
+# **What exactly is compared, and is the comparison fair?** Gao & Sener (Appendix A.1) compare two
+# ways to train on a family of reinforcement-learning (RL) tasks. Model-agnostic meta-learning, or
+# MAML, trains a network to adapt to each task. Joint training fits one network to all of them, and
+# the paper calls it *domain randomised search*, DRS. They train four such algorithms on eight
+# families of tasks, test them at equal simulator steps, and turn five seeds into a probability that
+# one is better. This notebook builds each piece and tries it. [A.2](A2_meta_rl_results.ipynb) uses
+# them. The statistics are sound, apart from a misprint that gives the probability the wrong tail.
+#
+# **What this assumes.** You can read basic PyTorch, and have met policy gradients and Student's
+# t-test. [MAML from scratch](../maml_from_scratch.ipynb) builds MAML without the RL.
 #
 # The default preset takes about a minute on two cores of an AMD EPYC. The paper's $L$, the episodes
-# of a task in a batch, is `N` here. It calls joint training *domain randomised search*, DRS.
+# of a task in a batch, is `N` here.
 
 # %% tags=["parameters"]
 preset = "quick"
@@ -98,8 +103,8 @@ meta_rl.show_families(given.shown, given.seed, rng)
 # | PPO: a few Adam steps, with no reward for moving far | DRS+PPO | ProMP |
 # | TRPO: the best step within a KL of $\delta$ | DRS+TRPO | TRPO-MAML |
 #
-# MAML samples two batches an iteration, so DRS gets twice the iterations. The rates are the
-# paper's:
+# ProMP is short for proximal meta-policy search. MAML samples two batches an iteration, so DRS gets
+# twice the iterations. The rates are the paper's: `lr` is the outer step's, and α the inner step's.
 
 # %%
 meta_rl.show_rates()
@@ -190,8 +195,7 @@ def inner_step(theta: Params, J: Tensor, alpha: float) -> Params:
 # %% [markdown]
 # ### ProMP
 #
-# ProMP, short for proximal meta-policy search, takes the surrogate as $J_i$. Its outer objective
-# is the mean over tasks of
+# ProMP takes the surrogate as $J_i$. Its outer objective is the mean over tasks of
 #
 # $$\operatorname{mean} \min\big(\rho' A,\ \operatorname{clip}(\rho', 1 - \epsilon, 1 + \epsilon)\,
 # A\big) - \eta \operatorname{KL}(\pi_{\text{sampling}} \,\|\, \pi_\theta).$$
@@ -328,7 +332,7 @@ meta_rl.show_agreement(pairs)
 #
 # The cheetah is never told its goal speed. Before an update it can only run at one speed for all
 # goals. After ProMP, one gradient step on its own rewards should move that speed towards the goal.
-# This run is short, so it takes larger rates than Table 1's, though still from the paper's grid.
+# This run is short, so its default rates are larger than Table 1's, yet within the paper's search.
 
 # %%
 sizes = {"preset": given.preset, "seed": given.seed, "M": given.M, "N": given.N, "out": given.out}
@@ -336,10 +340,12 @@ run = nbsrc.train("HalfCheetahRandVel", "promp", alpha=given.alpha, lr=1e-3, **s
 trained_alpha = run.settings["alpha"]
 before, after = run.evaluate().groupby("updates")["score"].mean()
 untrained = run.evaluate(checkpoint=0, updates=0)["score"].mean()
-notebook.say(
-    f"{run.history['samples'].iloc[-1]:,} steps of training take the return on new goals from "
-    f"**{untrained:.0f}** to **{before:.0f}**. One update then makes it **{after:.0f}**."
+on_cheetah = (
+    f"{run.history['samples'].iloc[-1]:,} steps of training with MAML take the cheetah's return on "
+    f"new goals from **{untrained:.0f}** to **{before:.0f}**. One update at `alpha` = "
+    f"{trained_alpha:g} then makes it **{after:.0f}**."
 )
+notebook.say(on_cheetah)
 
 # %% [markdown]
 # The sliders set the rate and the number of updates with which this cheetah adapts to three goals.
@@ -364,7 +370,7 @@ explore(
 # instead, and a fresh Adam step moves *every* weight by about the rate, however small its gradient.
 # At one rate, the two should behave very differently.
 
-# %%
+# %% tags=["your-run"]
 tried = [("sgd", trained_alpha), ("adam", trained_alpha), ("adam", trained_alpha / 30)]
 meta_rl.show_test_updates(run, tried, updates=5)
 
@@ -398,7 +404,7 @@ meta_rl.show_search(nbsrc.sweep(blocks, workers=1 if given.preset == "smoke" els
 if study := stored("meta_rl", ["problem", "method"], given.results):
     meta_rl.show_reach(study)
 
-# %% [markdown]
+# %% [markdown] tags=["claim:GS-A1-var"]
 # ## From five seeds to one probability
 #
 # A seed's score $R$ varies for two reasons: training is random, and so are the test tasks. The
@@ -421,7 +427,7 @@ notebook.say(
     f"**{values.var():.3f}**."
 )
 
-# %% [markdown]
+# %% [markdown] tags=["claim:GS-A1-welch", "claim:G1"]
 # Welch's test then compares two methods. With $a = \sigma_{\text{drs}}^2/5$ and
 # $b = \sigma_{\text{maml}}^2/5$,
 #
@@ -506,11 +512,14 @@ notebook.say(
 # ## Verdicts
 
 # %%
+on_statistics = (
+    "The paper's way to combine seeds, and its test of which method is better, match independent "
+    "computations. The probability that joint training is better has a misprint, which takes the "
+    f"wrong tail: it gives **{printed:.3f}** where it should give **{corrected:.3f}**. The "
+    "authors' code has it the right way round."
+)
 notebook.conclude(
-    "The compilation over seeds and Welch's statistic check out against independent "
-    "computations. The probability that DRS is better is printed with the wrong tail: "
-    f"**{printed:.3f}** where it should be **{corrected:.3f}**. The authors' code has it the "
-    "right way round.",
+    f"**Your run.** {on_cheetah}\n\n{on_statistics}" if given.own_run else on_statistics,
     claims.claim(
         "GS-A1-var",
         "The total variance is the variance within seeds plus the variance between them.",
@@ -518,14 +527,71 @@ notebook.conclude(
     ),
     claims.claim(
         "GS-A1-welch",
-        "Equation (14) gives Welch's t and its degrees of freedom.",
+        "Equation (14) gives Welch's $t$ and its degrees of freedom.",
         claims.equal("against scipy's Welch test", ours, library, 1e-10),
     ),
     claims.claim(
         "G1",
-        "The probability that DRS is better is one minus the CDF at t.",
+        r"The probability that joint training (DRS) is better is $1 - F_\nu(t)$.",
         claims.between("with DRS ahead", printed, low=0.5),
         section="A.1",
-        note="It is the CDF itself. The authors' code has the right tail, so the figures survive.",
+        note=r"It is $F_\nu(t)$. The authors' code has the right tail, so the figures stand.",
     ),
 )
+
+# %% [markdown]
+# ## Exercises
+
+# %% [markdown]
+# **Exercise 1.** What are the ratio $\rho$, the surrogate and the KL when $\theta$ is the policy
+# that drew the actions? If the advantages have mean 0, why can a gradient step still gain
+# something?
+#
+# <details><summary>Solution</summary>
+#
+# The ratio is 1, the surrogate is the mean advantage, and the KL is 0. The surrogate's value is
+# then 0, but its gradient is not: that is the policy gradient.
+#
+# ```python
+# theta = {k: w.clone().requires_grad_() for k, w in run.parameters.items()}
+# seen = torch.ones(2, run.learner.problem.observation_size)
+# sampler = policy(run.parameters, seen)
+# played = Played(seen, sampler.mean + torch.tensor([[1.0], [0]]), torch.tensor([1, -1]), sampler)
+# assert surrogate(theta, played) == 0 and kl(theta, played) == 0
+# assert torch.autograd.grad(surrogate(theta, played), theta["bias2"])[0].min() > 0
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 2.** Let $S = \theta_1 + \theta_2$ and $D = \frac12(\theta_1^2 + 4\theta_2^2)$,
+# starting from 0. Which step does TRPO take for $\delta = 0.1$? Compare its direction with the
+# gradient's.
+#
+# <details><summary>Solution</summary>
+#
+# Here $H^{-1} g = (1, 1/4)$, and scaling it until $D = \delta$ gives $(0.4, 0.1)$. The gradient
+# treats both entries alike, while TRPO moves less where the policy is more sensitive.
+#
+# ```python
+# theta = torch.zeros(2, requires_grad=True)
+# step = full_step(theta, theta.sum(), (theta[0] ** 2 + 4 * theta[1] ** 2) / 2, delta=0.1)
+# assert torch.allclose(step, torch.tensor([0.4, 0.1]), atol=1e-4)
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 3.** One method leads by one standard deviation over seeds. Five seeds leave the
+# confidence below 95%. How many seeds of each method does it take?
+#
+# <details><summary>Solution</summary>
+#
+# With $n$ seeds, $t = \sqrt{n/2}$ and $\nu = 2n - 2$. Six seeds give $t = 1.73$ against a critical
+# value of 1.81, and seven give 1.87 against 1.78. So it takes seven.
+#
+# ```python
+# assert nbsrc.prob_better(1, 1, 0, 1, seeds=6) < 0.95 < nbsrc.prob_better(1, 1, 0, 1, seeds=7)
+# ```
+#
+# </details>

@@ -1,7 +1,7 @@
 # ---
 # jupyter:
 #   kernelspec:
-#     display_name: Python 3
+#     display_name: Python 3 (ipykernel)
 #     language: python
 #     name: python3
 # ---
@@ -9,15 +9,20 @@
 # %% [markdown]
 # # A.2 Meta-RL results
 #
-# **At equal simulator steps, does MAML beat joint training?** Gao & Sener (Appendix A.2, Figures 4
-# and 5) find that joint training, DRS, is ahead throughout where the physics varies. Where only the
-# reward varies, DRS leads early and MAML may catch up. Their runs take 320 million steps or more
-# each. Ours are far shorter, so they show how the race starts and cannot say how it ends. They do
-# show that the answer hangs on the inner rate $\alpha$.
+# **At equal simulator steps, does MAML beat joint training?** MAML, or model-agnostic
+# meta-learning, trains a robot to adapt to each task in one gradient step. Joint training fits one
+# policy to all the tasks, and Gao & Sener call it *domain randomised search*, DRS. They find
+# (Appendix A.2, Figures 4 and 5) that DRS is ahead throughout where the physics varies. Where only
+# the reward varies, DRS leads early and MAML may catch up. Their *budget* is 320 million simulator
+# steps or more for each run. Our default runs are far shorter, so they show how the race starts and
+# cannot say how it ends. We also ask how much hangs on $\alpha$, the size of MAML's adapting step.
+#
+# **What this assumes.** You have read [Start here](../start_here.ipynb), and know what a confidence
+# interval is. [A.1](A1_meta_rl_setup.ipynb) explains the algorithms and the statistics in full, and
+# lists every departure from the paper.
 #
 # The default preset takes about two minutes on two cores of an AMD EPYC. The paper's $L$ is `N`
-# here. [A.1](A1_meta_rl_setup.ipynb) explains the algorithms and the statistics, and lists every
-# departure from the paper.
+# here.
 
 # %% tags=["parameters"]
 preset = "quick"
@@ -60,41 +65,47 @@ given = notebook.start(
 # at half the pace. With few episodes `N` the update is mostly noise. And with few tasks `M`, so is
 # the outer step of both.
 #
-# ProMP is MAML with PPO as its outer step, and TRPO-MAML is MAML with TRPO. At the rates in the
-# paper's Table 1 they need millions of steps to begin adapting on the cheetah. A short run takes
-# these, which are larger but also from the paper's grid.
+# The *outer step* improves the policy that all tasks start from. It is that of proximal policy
+# optimisation (PPO) or of trust region policy optimisation (TRPO). With PPO, MAML is called ProMP,
+# for proximal meta-policy search, and with TRPO it is TRPO-MAML. At the rates in the paper's Table
+# 1 they need millions of steps to begin adapting on the cheetah. A short run takes these rates,
+# which are larger but also among those that the paper tried.
 
 # %%
 LARGER_RATES = {"promp": {"lr": 1e-3, "alpha": 0.1}, "trpo-maml": {"max_kl": 0.01, "alpha": 0.1}}
+SHORT = "smoke" if given.preset == "smoke" else "quick"
+
+
+def race(progress: bool | Report, alpha: float, M: int, N: int) -> pd.DataFrame:
+    how = {"preset": SHORT, "M": M, "N": N, "seed": given.seed, "out": given.out}
+    bars = iter(notebook.stages(progress, 3, 1, 3, 1))  # Each method trains, and is then scored.
+    curves = []
+    for method, rates in [("drs-ppo", {}), ("promp", LARGER_RATES["promp"] | {"alpha": alpha})]:
+        run = nbsrc.train("HalfCheetahRandVel", method, progress=next(bars), **how, **rates)
+        curves.append(meta_rl.learning_curve(run, next(bars)))
+    return pd.concat(curves, ignore_index=True)
 
 
 # %%
-def race(progress: bool | Report, alpha: float, M: int, N: int) -> pd.DataFrame:
-    how = {"preset": "smoke" if given.preset == "smoke" else "quick", "M": M, "N": N}
-    how |= {"seed": given.seed, "out": given.out, "progress": progress}
-    drs = nbsrc.train("HalfCheetahRandVel", "drs-ppo", **how)
-    promp = nbsrc.train(
-        "HalfCheetahRandVel", "promp", **LARGER_RATES["promp"] | {"alpha": alpha}, **how
-    )
-    return pd.concat(map(meta_rl.learning_curve, [drs, promp]), ignore_index=True)
-
-
+first = notebook.resolve("HalfCheetahRandVel", "promp", SHORT, M=given.M, N=given.N).settings
+first_alpha = LARGER_RATES["promp"]["alpha"] if given.alpha is None else given.alpha
 notebook.experiment(
     race,
     meta_rl.race_chart(),
-    "One seed. Every point is scored on the same test goals. "
-    "The number of iterations is fixed, so a larger batch makes a longer run.",
+    "One seed on the cheetah, with every point scored on the same test goals. To answer quickly, "
+    f"ProMP always takes {first.iterations} iterations here, so a larger batch makes a longer run. "
+    "`alpha` does not change DRS+PPO, which takes its update at its training rate.",
     live={"alpha": [0.003, 0.01, 0.03, 0.1, 0.3], "M": [1, 3, 10, 20, 40], "N": [1, 2, 5, 10, 20]},
     stored={"alpha": [0.01, 0.1], "M": [3, 10], "N": [2, 5]},
-    start={"alpha": 0.1, "M": 10, "N": 5},
+    start={"alpha": first_alpha, "M": first.M, "N": first.N},
 )
 
 # %% [markdown]
 # ## A live run of all four algorithms
 #
-# They train at Table 1's rates, except that a short run on the cheetah gives MAML the larger ones.
-# Each checkpoint, a copy of the policy saved during training, then meets fresh tasks. It is scored
-# after 0 to 5 updates.
+# Unless you set `alpha`, they train at Table 1's rates, and a short run on the cheetah gives MAML
+# the larger ones. Each *checkpoint*, a copy of the policy saved during training, then meets fresh
+# tasks. It is scored after 0 to 5 updates.
 
 # %%
 short = given.environment == "HalfCheetahRandVel" and given.preset in ("smoke", "quick")
@@ -109,25 +120,29 @@ if given.alpha is not None:
     blocks = [block | {"alpha": given.alpha} for block in blocks]
 live = usable(nbsrc.sweep(blocks, out=given.out, workers=given.workers), ["problem", "method"])
 if live.rows.empty:
-    raise RuntimeError(f"There is nothing to compare. {live.origin}")
+    raise notebook.BadInput(f"There is nothing to compare. {live.origin}")
 
 # %% [markdown]
 # Each *pair* is DRS and MAML with the same outer step. The curves show their returns after one
 # update. The maps show how sure the seeds make us that DRS is the better of the two.
 
-# %%
+# %% tags=["your-run"]
 notebook.say(f"{meta_rl.describe(live.rows)} {live.origin}")
 meta_rl.show_curves(
     live.rows, ["ppo", "trpo"], "The live run, drawn as the paper's Figures 4 and 5."
 )
+
+# %%
 meta_rl.show_maps(live.rows)
 
 # %% [markdown]
 # In the same steps DRS takes twice as many outer steps, and each of them is a plain policy
 # gradient. MAML spends half of its samples on an inner step that is worth little until the policy
-# is good. That is the paper's *optimisation* cost. The smaller $\alpha$ is, the longer it lasts.
+# is good. That is the paper's *optimisation* cost, which adapting has to earn back.
 #
 # ## Figures 4 and 5 from the stored study
+#
+# These runs are stored, so the parameters above do not change them.
 #
 # As in the authors' code, each method has its own rate at test time: $\alpha$ for MAML, the
 # training rate for DRS+PPO, and zero for DRS+TRPO. So the updates can part a pair even at step 0,
@@ -181,7 +196,7 @@ def best_without_adapting(goals: pd.Series) -> float:
 crossover = stored("crossover", ["method", "lr", "alpha"], given.results)
 on_alpha = meta_rl.show_crossover(crossover, best_without_adapting) if crossover else ""
 
-# %% [markdown]
+# %% [markdown] tags=["claim:GS-A2-*"]
 # ## Verdicts
 #
 # The supplement states an ordering for some panels, in words. We turn each into a rule, and fixed
@@ -237,6 +252,64 @@ verdicts = [
     for name, pairs in ORDERINGS.items()
     for pair, ordering in pairs.items()
 ]
-shown = (study or live).rows
-meta_rl.show_last_leads(shown)
-notebook.conclude(meta_rl.finding(shown, verdicts, on_alpha), *verdicts)
+meta_rl.show_last_leads((study or live).rows)
+on_study = f"{meta_rl.standing(study.rows)} {on_alpha}" if study else ""
+finding = notebook.live_or_stored(given, meta_rl.standing(live.rows), on_study)
+notebook.conclude(f"{finding} {meta_rl.settled(verdicts)}", *verdicts)
+
+# %% [markdown]
+# ## Exercises
+
+# %% [markdown]
+# **Exercise 1.** Suppose that the cheetah's goal speeds lay between 1.25 and 1.75 m/s, and not
+# between 0 and 3. How much return could adapting gain at most? Which method would you then expect
+# to win?
+#
+# <details><summary>Solution</summary>
+#
+# A perfect cheetah earns 0. One that ignores its goal misses by 0.125 m/s on average, so adapting
+# can gain at most $200 \times 0.125 = 25$, and not 150. MAML's costs stay the same, so the
+# trade-off moves towards joint training.
+#
+# ```python
+# narrow = pd.Series([1.25 + 0.5 * (k + 0.5) / 100 for k in range(100)])
+# assert abs(best_without_adapting(narrow) + 25) < 1e-6
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 2.** DRS takes twice as many outer steps as MAML. Show from `live.rows` that the race
+# is fair all the same.
+#
+# <details><summary>Solution</summary>
+#
+# The budget is counted in simulator steps. MAML plays each task before its inner step and again
+# after it, so half the iterations use the same number of steps.
+#
+# ```python
+# used = live.rows.groupby("method")[["iterations", "samples"]].max()
+# for drs, maml in meta_rl.PAIRS.values():
+#     assert used.loc[drs, "iterations"] == 2 * used.loc[maml, "iterations"]
+#     assert used.loc[drs, "samples"] == used.loc[maml, "samples"]
+# ```
+#
+# </details>
+
+# %% [markdown]
+# **Exercise 3.** Two seeds end at returns of −200 and −180. Work out the half-width of the paper's
+# band, $1.96\sigma/\sqrt{n}$, and that of Student's 95% interval. Would you trust a gap between two
+# such bands?
+#
+# <details><summary>Solution</summary>
+#
+# With the sample's $\sigma$, the standard error is 10, so the band reaches 19.6 to each side. Two
+# seeds say very little about $\sigma$, and Student's factor is 12.7 where the band has 1.96. The
+# interval reaches 127 to each side, so bands of two seeds that do not touch prove little.
+#
+# ```python
+# interval = notebook.mean_interval([-200, -180])
+# assert round(interval.high - interval.estimate) == 127
+# ```
+#
+# </details>

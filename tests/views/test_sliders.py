@@ -91,7 +91,7 @@ def test_one_bar_covers_all_stages_and_keeps_its_place_on_stop_and_while_it_wait
 
 def test_rerunning_a_panels_cell_stops_its_old_run(monkeypatch):
     panels, running = [], threading.Event()
-    monkeypatch.setattr(experiment, "is_live", lambda: True)
+    monkeypatch.setattr(experiment.guard, "is_live", lambda: True)
     monkeypatch.setattr(experiment, "show_widget", lambda panel, _: panels.append(panel))
 
     def cell():

@@ -5,11 +5,12 @@ from nbsrc.views.meta_rl.results import (
     PAIRS,
     describe,
     describe_study,
-    finding,
+    settled,
     show_curves,
     show_full_runs,
     show_last_leads,
     show_maps,
+    standing,
     verdict,
 )
 from nbsrc.views.meta_rl.robust import (
@@ -19,6 +20,7 @@ from nbsrc.views.meta_rl.robust import (
     mean_and_worst,
     show_frontier,
     show_groups,
+    show_summary,
 )
 from nbsrc.views.meta_rl.setup import (
     show_agreement,
@@ -35,12 +37,12 @@ __all__ = [
     "describe",
     "describe_study",
     "effects",
-    "finding",
     "frontier_chart",
     "last_rows_by_group",
     "learning_curve",
     "mean_and_worst",
     "race_chart",
+    "settled",
     "show_agreement",
     "show_crossover",
     "show_curves",
@@ -53,8 +55,10 @@ __all__ = [
     "show_rates",
     "show_reach",
     "show_search",
+    "show_summary",
     "show_test_updates",
     "speed_chart",
     "speeds",
+    "standing",
     "verdict",
 ]

@@ -11,7 +11,18 @@ from nbsrc.problems.catalog import TABLE_1
 from nbsrc.runs.recipe import resolve
 from nbsrc.views.curves import panels, seed_curves
 from nbsrc.views.meta_rl.results import AXES
-from nbsrc.views.style import BLUE, GREY, ORANGE, RED, SKY, method_name, name_curves, show, table
+from nbsrc.views.style import (
+    BLUE,
+    GREY,
+    ORANGE,
+    RED,
+    SKY,
+    method_name,
+    name_curves,
+    percent,
+    show,
+    table,
+)
 
 CHEETAH = "HalfCheetahRandVel"
 
@@ -70,7 +81,7 @@ def _show_curves(rows: pd.DataFrame, limit: Callable[[pd.Series], float], origin
     show(
         name_curves(ax),
         f"{CHEETAH}, {end['tasks'].min():.0f} test goals a seed, at the chosen alpha. "
-        f"Seeds: {end['seed'].nunique()}, as faint lines. {share:.1%} of the paper's budget, "
+        f"Seeds: {end['seed'].nunique()}, as faint lines. {percent(share)} of the paper's budget, "
         f"with other {', '.join(departures)} than its own. {origin}",
     )
 
@@ -99,8 +110,11 @@ def show_crossover(study: Study, limit: Callable[[pd.Series], float]) -> str:
     display(Markdown(" ".join([rule, *passes])))
     trained_at = rows.groupby("setting")["alpha"].first()
     gains = " and ".join(
-        f"{row.gain:.0f} ({row.setting.partition(', ')[2]})"
+        f"{row.gain:+.0f} at α = {row.test_alpha:g}"
         for row in promps.itertuples()
         if row.test_alpha == trained_at[row.setting]
     )
-    return f"On the cheetah, ProMP's update at its own α is worth {gains}."
+    return (
+        f"On the cheetah, MAML's update changes the return by {gains}, where α is the size of the "
+        "update. Each α has its own training rate."
+    )

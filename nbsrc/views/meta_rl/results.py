@@ -11,7 +11,7 @@ from nbsrc.experiments.results import Study, against_paper
 from nbsrc.experiments.statistics import compile_seeds, drs_lead
 from nbsrc.problems.catalog import TABLE_1
 from nbsrc.views.curves import bands, confidence_maps, panels, seed_curves
-from nbsrc.views.style import method_name, name_curves, show, table
+from nbsrc.views.style import method_name, name_curves, percent, show, table
 
 # The methods that the paper compares: DRS and MAML with the same outer step.
 PAIRS = {"ppo": ("drs-ppo", "promp"), "trpo": ("drs-trpo", "trpo-maml")}
@@ -40,7 +40,7 @@ def describe(rows: pd.DataFrame) -> str:
         return text
     share, departures = against_paper(in_paper)
     return (
-        f"{text} That is at least **{share:.3%} of the paper's budget**. "
+        f"{text} That is at least **{percent(share)} of the paper's budget**. "
         f"Settings that differ from its own: {', '.join(departures) or 'none'}."
     )
 
@@ -144,16 +144,26 @@ def show_last_leads(rows: pd.DataFrame) -> None:
     )
 
 
-def finding(rows: pd.DataFrame, verdicts: Sequence[claims.Claim], on_alpha: str) -> str:
-    """How often DRS ends ahead, then the sentence `on_alpha`, then how much the runs settle."""
-    leads = last_leads(rows)
-    settled = sum(claim.verdict in ("agrees", "differs") for claim in verdicts)
-    sentences = [
-        f"After up to {rows['samples'].max():,.0f} steps, joint training is ahead of MAML in "
-        f"**{(leads['lead'] > 0).sum()} of {len(leads)}** comparisons, "
-        f"{(leads['confidence'] > 0.95).sum()} of them with 95% confidence.",
-        on_alpha,
-        f"The runs settle {settled} of the paper's {len(verdicts)} orderings, which need its full "
-        "budget.",
-    ]
-    return " ".join(filter(None, sentences))
+def standing(rows: pd.DataFrame) -> str:
+    """How long these runs were, and how often DRS ends ahead in them."""
+    leads, names = last_leads(rows), rows["problem"].unique()
+    where = names[0] if len(names) == 1 else f"{len(names)} families of tasks"
+    text = (
+        f"After up to {rows['samples'].max():,.0f} simulator steps on {where}, joint training is "
+        f"ahead of MAML in **{(leads['lead'] > 0).sum()} of {len(leads)}** comparisons."
+    )
+    if leads["confidence"].isna().all():
+        return f"{text} One seed cannot say how much of that is luck."
+    return (
+        f"{text} With 95% confidence, it is ahead in {(leads['confidence'] > 0.95).sum()} and "
+        f"behind in {(leads['confidence'] < 0.05).sum()}."
+    )
+
+
+def settled(verdicts: Sequence[claims.Claim]) -> str:
+    """How many of the paper's orderings have a verdict."""
+    count = sum(claim.verdict in ("agrees", "differs") for claim in verdicts)
+    return (
+        f"The paper states {len(verdicts)} orderings of the two methods. Each needs runs of its "
+        f"full length, and {count or 'none'} of them {'are' if count > 1 else 'is'} settled here."
+    )

@@ -6,7 +6,7 @@ import altair as alt
 import pandas as pd
 
 from nbsrc.experiments.contest import TWIN
-from nbsrc.experiments.statistics import mean_interval
+from nbsrc.experiments.statistics import Interval, mean_interval
 from nbsrc.views.curves import panels
 from nbsrc.views.experiment import by_run
 from nbsrc.views.sliders import chart
@@ -27,10 +27,25 @@ def mean_and_worst(groups: pd.DataFrame) -> pd.DataFrame:
     return runs.agg(mean=("part", "sum"), worst=("mean", "min")).reset_index()
 
 
+def show_summary(summary: pd.DataFrame) -> None:
+    """A comparison's `summary`, with each interval beside its estimate."""
+    rows = [
+        [look(str(label))["label"]]
+        + [str(Interval(row[k], row[f"{k}_low"], row[f"{k}_high"])) for k in ("mean", "worst")]
+        for label, row in summary.sort_index().iterrows()
+    ]
+    table(
+        pd.DataFrame(rows, columns=["method", "mean return", "worst group's return"]),
+        "Return after adapting. With several seeds, brackets hold 95% intervals over them. The "
+        "mean counts each group by its natural frequency.",
+    )
+
+
 def show_groups(groups: pd.DataFrame) -> None:
     """Each method's return in each group."""
+    returns = groups.pivot_table("mean", "method", "task").rename_axis(columns=None)
     table(
-        groups.pivot_table("mean", "method", "task").rename_axis(columns=None).reset_index(),
+        returns.rename(index=lambda label: look(label)["label"]).reset_index(),
         "Return on fresh goals of each group, averaged over seeds. ProMP has had one update, and "
         "DRS+PPO none.",
         3,
@@ -57,11 +72,12 @@ def effects(scores: pd.DataFrame) -> str:
     by_seed = scores.pivot_table("worst", "seed", "method")
     worst, mean = by_seed.mean(), scores.groupby("method")["mean"].mean()
     return " ".join(
-        f"For {method_name(m)} the worst return is {worst[m]:.3g}, with uniform sampling "
-        f"{worst[m + TWIN]:.3g}, and with the weights too **{worst['tr-' + m]:.3g}**. The weights "
-        f"add {mean_interval((by_seed['tr-' + m] - by_seed[m + TWIN]).dropna())}, and the two "
-        f"changes take the mean from {mean[m]:.3g} to {mean['tr-' + m]:.3g}."
-        for m in ("drs-ppo", "promp")
+        f"With {words} ({method_name(m)}), the worst group's return is {worst[m]:.3g}. Drawing all "
+        f"groups equally often makes it {worst[m + TWIN]:.3g}, and task weights on top of that "
+        f"make it **{worst['tr-' + m]:.3g}**, a change of "
+        f"{mean_interval((by_seed['tr-' + m] - by_seed[m + TWIN]).dropna())}. Together they take "
+        f"the mean return from {mean[m]:.3g} to {mean['tr-' + m]:.3g}."
+        for m, words in [("drs-ppo", "joint training"), ("promp", "MAML")]
         if {m, m + TWIN, "tr-" + m} <= set(worst.index)
     )
 
@@ -69,7 +85,7 @@ def effects(scores: pd.DataFrame) -> str:
 def frontier_chart() -> alt.TopLevelMixin:
     """Draws rows of `method`, `mean` and `worst` for a slider."""
     return (
-        chart(title="What the worst group gains, and the mean pays", width=480)
+        chart(title="The worst group against the mean", width=480)
         .mark_point(size=160, filled=True)
         .encode(
             alt.X("mean:Q", title="mean return").scale(zero=False, padding=20),

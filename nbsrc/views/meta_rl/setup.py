@@ -19,7 +19,7 @@ from nbsrc.views.style import BLUE, GREEN, GREY, method_name, name_curves, show,
 def _family(name: str, played: bool, seed: int, rng: np.random.Generator) -> dict[str, object]:
     learner = resolve(name, "promp", "paper", seed).learner()
     family, s = learner.problem, learner.settings
-    row = {"family": name, "sees": family.observation_size, "controls": family.action_size}
+    row = {"family": name, "observations": family.observation_size, "actions": family.action_size}
     row |= {"M": s.M, "N": s.N, "horizon": s.horizon}
     row["million steps"] = s.iterations * learner.samples_per_iteration / 1e6
     if played:
@@ -71,19 +71,23 @@ def show_agreement(pairs: Sequence[tuple[Run, Run]]) -> None:
 
 def show_test_updates(run: Run, tried: Sequence[tuple[str, float]], updates: int) -> None:
     """A run's test return after each update, under three pairs of an optimiser and its rate."""
-    _, [ax] = panels([""], "The test-time optimiser changes the score")
+    figure, [ax] = panels([""], "")
+    ends = []
     for (optimizer, rate), colour in zip(tried, [BLUE, GREY, GREEN], strict=True):
         rows = run.evaluate(updates=updates, optimizer=optimizer, alpha=rate)
         scores = rows.groupby("updates")["score"]
         mean, half = scores.mean(), 2 * scores.sem()
         label = f"{'plain' if optimizer == 'sgd' else 'Adam'}, rate {rate:.2g}"
         ax.plot(mean, "o-", color=colour, label=label)
+        ends.append(mean.iloc[-1])
         ax.fill_between(mean.index, mean - half, mean + half, color=colour, alpha=0.15)
+    title = f"After {updates} updates, returns range from {min(ends):.0f} to {max(ends):.0f}"
+    figure.suptitle(title, x=0.01, ha="left", fontweight="bold")
     ax.set(xlabel="updates at test time", ylabel="return")
     show(
         name_curves(ax),
-        f"The same cheetah on {run.settings['tasks']} test goals; bands are two standard errors "
-        "over goals.",
+        "The cheetah that this page trains with MAML, updated in three ways on "
+        f"{run.settings['tasks']} test goals. Bands are two standard errors over goals.",
     )
 
 

@@ -1,15 +1,17 @@
 """The data and the charts behind the cheetah's sliders in A.1 and A.2."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import altair as alt
 import numpy as np
 import pandas as pd
 
+from nbsrc.runs.progress import Report
 from nbsrc.runs.run import Run
 from nbsrc.tensors import per_task
-from nbsrc.views.experiment import by_run
+from nbsrc.views.experiment import by_run, stages
 from nbsrc.views.sliders import chart
 from nbsrc.views.style import method_name
 
@@ -40,14 +42,20 @@ def speed_chart() -> alt.TopLevelMixin:
     return curves + base.mark_rule(strokeDash=[4, 4]).encode(alt.Y("mean(goal):Q", **axis))
 
 
-def learning_curve(run: Run) -> pd.DataFrame:
-    """The mean test return after one update, at each of a run's checkpoints."""
-    rows = []
-    for at in run.checkpoints:
-        scores = run.evaluate(checkpoint=at, progress=False).query("updates == 1")["score"]
-        samples = at * run.learner.samples_per_iteration
-        rows.append((method_name(run.method), samples, scores.mean()))
-    return pd.DataFrame(rows, columns=["method", "samples", "after"])
+# A folder names one run for good, and joint training's is the same for every `alpha`.
+_curves: dict[Path, pd.DataFrame] = {}
+
+
+def learning_curve(run: Run, progress: bool | Report = False) -> pd.DataFrame:
+    """The mean test return after one update, at each of a finished run's checkpoints."""
+    if run.path not in _curves:
+        rows, bars = [], stages(progress, *[1] * len(run.checkpoints))
+        for at, bar in zip(run.checkpoints, bars, strict=True):
+            scores = run.evaluate(checkpoint=at, progress=bar).query("updates == 1")["score"]
+            samples = at * run.learner.samples_per_iteration
+            rows.append((method_name(run.method), samples, scores.mean()))
+        _curves[run.path] = pd.DataFrame(rows, columns=["method", "samples", "after"])
+    return _curves[run.path]
 
 
 def race_chart() -> alt.TopLevelMixin:
