@@ -30,7 +30,7 @@ def attempt(job: Job) -> Any:
         return error
 
 
-_HERE = Pool(lambda jobs: ((index, attempt(job)) for index, job in jobs.items()), 1)
+HERE = Pool(lambda jobs: ((index, attempt(job)) for index, job in jobs.items()), 1)
 
 
 def users_code(recipes: Iterable[Recipe]) -> list[object]:
@@ -47,12 +47,12 @@ def _on(executor: Executor, jobs: dict[int, Job]) -> Results:
 def local(workers: int, recipes: Iterable[Recipe] = ()) -> Iterator[Pool]:
     """This process alone, or a loky pool that outlives the death of a worker."""
     if workers == 1:
-        yield _HERE
+        yield HERE
         return
     with ExitStack() as stack:
         executor = stack.enter_context(processes(workers))
         if (users := users_code(recipes)) and not is_the_same_in(executor, users):
-            yield _HERE
+            yield HERE
             return
 
         def run(jobs: dict[int, Job]) -> Results:

@@ -3,7 +3,6 @@
 import json
 import sys
 import time
-from contextlib import suppress
 from contextvars import copy_context
 from pathlib import Path
 from typing import Any
@@ -14,12 +13,12 @@ from torch import nn
 from nbsrc.code_digest import code_digest
 from nbsrc.experiments import cluster, pools
 from nbsrc.experiments.cost import estimate
-from nbsrc.experiments.jobs import WATCH, scoring_job, training_job
+from nbsrc.experiments.jobs import WATCH
 from nbsrc.experiments.pipeline import Pipeline
 from nbsrc.experiments.plan import Plan, Source, expand, read
 from nbsrc.experiments.table import tidy_table
 from nbsrc.experiments.table_file import check_table_path, owner, write_table
-from nbsrc.machine import cores
+from nbsrc.learners.devices import default_processes
 from nbsrc.methods.method import Method
 from nbsrc.parameters import BadInput, check, check_rule
 from nbsrc.problems.problem import Problem
@@ -121,7 +120,7 @@ def sweep(
 
 def _local_workers(given: int | None, plan: Plan, out: Path, device: str) -> int:
     """The number of processes given, or else as many as help. Never more than there are jobs."""
-    workers = given or cores()
+    workers = given or default_processes(device, [recipe.problem for recipe in plan])
     if workers > 1 and not given and copy_context().run(_is_done_at_once, plan, out, device):
         return 1
     return min(workers, sum(len(e.checkpoints(run)) for run, ways in plan.items() for e in ways))
@@ -138,13 +137,12 @@ def _is_done_at_once(plan: Plan, out: Path, device: str) -> bool:
         if time.monotonic() > deadline:
             raise TimeoutError
 
-    WATCH.set(in_time)
     if any(recipe.users_code for recipe in plan):
         return False
-    with suppress(Exception):  # A job's own fault recurs in its worker, and is reported then.
-        for recipe, evaluations in plan.items():
-            in_time()
-            wanted = [(way, at) for way in evaluations for at in way.checkpoints(recipe)]
-            scoring_job(recipe, training_job(recipe, out, device), wanted, device)
-        return True
-    return False
+    WATCH.set(in_time)
+    pipeline = Pipeline(pools.HERE, out, device, in_time, strict=True)
+    try:
+        pipeline.score(plan, pipeline.train(plan), "Meta-testing")
+    except Exception:  # A job's own fault recurs in its worker, and is reported then.
+        return False
+    return True

@@ -217,12 +217,14 @@ def test_a_tiny_sweep_starts_no_workers_and_a_longer_one_no_more_than_its_jobs(
 ):
     asked, local = [], pools.local
     monkeypatch.setattr(pools, "local", lambda count, plan: asked.append(count) or local(1))
-    monkeypatch.setattr("nbsrc.experiments.sweeps.cores", lambda: 64)
+    monkeypatch.setattr("nbsrc.learners.devices.cores", lambda: 64)
     grid = {"problem": "sinusoid", "method": "maml", "preset": "smoke", "evaluate": {"tasks": 1}}
     for seconds in (1000, 0):
         monkeypatch.setattr("nbsrc.experiments.sweeps.HEAD_START", seconds)
         nbsrc.sweep(grid, out=tmp_path)
-    assert asked == [1, 3]  # The run has three checkpoints to score.
+    monkeypatch.setattr("nbsrc.learners.devices.choose_device", lambda *_: "cuda")
+    nbsrc.sweep(grid, out=tmp_path)
+    assert asked == [1, 3, 1]  # The run has three checkpoints to score. One GPU gets one process.
 
 
 def test_a_diverged_run_is_reported_never_averaged_and_spares_the_rest(tmp_path, command):
