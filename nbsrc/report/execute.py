@@ -31,6 +31,9 @@ from nbsrc.report.page import INJECTED, Page, tags
 
 FOLDERS = ("out", "results")  # The parameters that name a folder.
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+# Altair imports jsonschema, which imports this optional parser of web addresses if it can. Its
+# grammar takes two seconds to build in every kernel, and no chart needs it.
+SKIP_SLOW_IMPORT = "__import__('sys').modules['rfc3987_syntax'] = None"
 
 
 class OwnKernel(AsyncKernelManager):
@@ -74,6 +77,7 @@ def execute(notebook: Notebook, parameters: dict[str, Any], out: Path, *, bar: b
             KERNEL["name"],
             progress_bar=bar,
             kernel_manager_class=OwnKernel,
+            extra_arguments=[f"--IPKernelApp.code_to_run={SKIP_SLOW_IMPORT}"],
             resources={"metadata": {"path": str(notebook.path.parent)}},
         )
         raise_for_execution_errors(executed, None)

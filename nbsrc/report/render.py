@@ -5,6 +5,7 @@
 
 import base64
 import re
+from collections import Counter
 from collections.abc import Iterator
 from importlib.metadata import distribution
 from importlib.resources import files
@@ -109,15 +110,21 @@ def your_runs(report: list[Page], pages: list[Page]) -> str:
     return _render("your_runs.html", "your-runs.html", report, runs=runs, compared=compared)
 
 
-def _results(page: Page) -> Iterator[tuple[tuple[str, str], Markup]]:
-    """What each code cell showed, by its heading and its code, less what the page opens with."""
-    heading = ""
+def _results(page: Page) -> Iterator[tuple[tuple[str, int], Markup]]:
+    """What each cell showed, by its heading and its place under that, less the conclusion.
+
+    So runs still line up after an edit to the code. The reader's live run has no heading.
+    """
+    heading, places = "", Counter[str]()
     for cell in page.cells:
+        shown = cell.get("outputs", [])
         if cell.cell_type == "markdown":
             heading = [heading, *re.findall(r"^#+ (.*)", cell.source, re.MULTILINE)][-1]
-        elif not any(FINDING in output.get("data", {}) for output in cell.get("outputs", [])):
-            first = "your-run" in tags(cell)
-            yield ("" if first else heading, cell.source), Markup().join(outputs(cell))
+        elif not any(FINDING in output.get("data", {}) for output in shown):
+            if html := Markup().join(outputs(cell)):
+                under = "" if "your-run" in tags(cell) else heading
+                places[under] += 1
+                yield (under, places[under]), html
 
 
 def comparison(runs: list[Page], report: list[Page]) -> str:
