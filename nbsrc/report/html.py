@@ -43,6 +43,8 @@ def _mathml(latex: str, options: dict[str, Any]) -> str:
     math = tostring(tree, encoding="unicode").replace("&amp;#x", "&#x")
     math = re.sub(r' href="[^"]*"', "", math)
     math = math.replace("<mi>&#x0007E;</mi>", "<mo>&#x0223C;</mo>")  # \sim is a relation.
+    # Firefox would space the bars of a norm as if they were relations.
+    math = re.sub(r"<mo([^>]*>&#x0(?:2016|007C);)", r'<mo lspace="0" rspace="0"\1', math)
     # Browsers place the accent and operator forms of ^, ~ and * well, and the ASCII ones badly.
     for plain, typeset in {"0005E": "002C6", "0007E": "002DC", "0002A": "02217"}.items():
         math = math.replace(f"&#x{plain};", f"&#x{typeset};")

@@ -117,14 +117,13 @@ def _results(page: Page) -> Iterator[tuple[tuple[str, int], Markup]]:
     """
     heading, places = "", Counter[str]()
     for cell in page.cells:
-        shown = cell.get("outputs", [])
+        concludes = any(FINDING in output.get("data", {}) for output in cell.get("outputs", []))
         if cell.cell_type == "markdown":
             heading = [heading, *re.findall(r"^#+ (.*)", cell.source, re.MULTILINE)][-1]
-        elif not any(FINDING in output.get("data", {}) for output in shown):
-            if html := Markup().join(outputs(cell)):
-                under = "" if "your-run" in tags(cell) else heading
-                places[under] += 1
-                yield (under, places[under]), html
+        elif not concludes and (html := Markup().join(outputs(cell))):
+            under = "" if "your-run" in tags(cell) else heading
+            places[under] += 1
+            yield (under, places[under]), html
 
 
 def comparison(runs: list[Page], report: list[Page]) -> str:
