@@ -40,6 +40,7 @@ _NAMES = {
     "experiments.results": "against_paper stored stored_files usable",
     "experiments.robustness": "has_sign",
     "experiments.statistics": "compile_seeds drs_lead mean_interval",
+    "experiments.table_file": "read_table",
     "lab.guard": "earlier",
     "locations": "shipped",
     "parameters": "BadInput check_size",

@@ -170,7 +170,7 @@ show(figure, "All three are scored after one update, and lower is better. This i
 # ## One class of 90 minutes
 #
 # This path needs no download. Have everyone install and run these four notebooks once beforehand:
-# finished runs are kept, so they reappear in seconds.
+# the first run compiles some code, and finished training runs are kept.
 #
 # | Minutes | Notebook | What the class does |
 # |---|---|---|
@@ -209,19 +209,21 @@ show(figure, "All three are scored after one update, and lower is better. This i
 
 # %%
 notebook.conclude(
-    "On a toy with hidden goals, one update takes MAML's return from "
-    f"{maml[0].iloc[-1]:.1f} to **{maml[1].iloc[-1]:.1f}**. It takes that of joint training, which "
-    f"fits one policy to all tasks, from {joint[0].iloc[-1]:.1f} to **{joint[1].iloc[-1]:.1f}**. "
-    f"When a hard goal is rare, MAML's worst return is **{-worst['MAML']:.1f}**. Drawing all goals "
-    f"equally often makes it **{-worst['MAML, equal draws']:.1f}**, and task-robust MAML, which "
-    f"also gives the worst goal more weight, makes it **{-worst['TR-MAML']:.1f}**."
+    "**Is MAML worth it?** On a toy where a point walks to hidden goals, one adapting step takes "
+    f"MAML's score from {maml[0].iloc[-1]:.1f} to **{maml[1].iloc[-1]:.1f}**, and higher is "
+    "better. Joint training fits one network to all goals, and such a step takes it from "
+    f"{joint[0].iloc[-1]:.1f} to **{joint[1].iloc[-1]:.1f}**. {leader} ends ahead.\n\n"
+    f"**And the worst task?** When a hard goal is rare, MAML's worst score is "
+    f"**{-worst['MAML']:.1f}**. Drawing all goals equally often makes it "
+    f"**{-worst['MAML, equal draws']:.1f}**. Task-robust MAML also gives the worst goal more "
+    f"weight, and makes it **{-worst['TR-MAML']:.1f}**."
 )
 
 # %% [markdown]
 # ## Exercises
 
 # %% [markdown]
-# **Exercise 1.** In the first picture, the goals are spread evenly over a square of side 2, and an
+# **Exercise 1.** Under question 1, the goals are spread evenly over a square of side 2, and an
 # attempt lasts 20 steps. What is the highest mean return that a policy can earn without an update?
 # Compare your answer with the two panels.
 #
@@ -241,7 +243,7 @@ notebook.conclude(
 # </details>
 
 # %% [markdown]
-# **Exercise 2.** In the second picture, suppose that MAML could cut the cost of the goal behind by
+# **Exercise 2.** Under question 2, suppose that MAML could cut the cost of the goal behind by
 # 20, at a price of 1 on each of the others. Would it take the bargain? Would TR-MAML?
 #
 # <details><summary>Solution</summary>

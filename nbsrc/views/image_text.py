@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from nbsrc.experiments.claims import Claim
+from nbsrc.experiments.claims import Claim, in_words
 from nbsrc.experiments.statistics import mean_interval
 from nbsrc.experiments.table_4 import ROW, budget, per_seed
 from nbsrc.runs.recipe import resolve
@@ -44,7 +44,7 @@ def describe(rows: pd.DataFrame) -> str:
     return (
         f"Each run took {rows['iterations'].min():,} iterations of {rows['M'].min()} episodes, "
         f"**{percent(share)} of the paper's training episodes**. Seeds: {rows['seed'].nunique()}. "
-        f"Other settings that differ from the paper's: {', '.join(departures) or 'none'}."
+        f"Other settings that differ from the paper's: {in_words(departures) or 'none'}."
     )
 
 

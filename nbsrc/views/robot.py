@@ -53,6 +53,9 @@ def animate(lanes: dict[str, np.ndarray], seconds_per_frame: float, text: str) -
             figure.draw_artist(body)
         pictures.append(Image.fromarray(np.array(canvas.buffer_rgba())).convert("RGB"))
     plt.close(figure)
+    # All frames have the same few colours, and choosing a palette for each would take seconds.
+    palette = pictures[0].quantize(32)
+    pictures = [picture.quantize(palette=palette, dither=Image.Dither.NONE) for picture in pictures]
     gif = io.BytesIO()
     pictures[0].save(
         gif,
@@ -61,6 +64,7 @@ def animate(lanes: dict[str, np.ndarray], seconds_per_frame: float, text: str) -
         append_images=pictures[1:],
         duration=1000 * seconds_per_frame,
         loop=0,
+        optimize=False,
     )
     source = base64.b64encode(gif.getvalue()).decode()
     display(

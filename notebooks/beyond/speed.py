@@ -34,7 +34,7 @@ import pandas as pd
 
 import nbsrc
 from nbsrc import notebook
-from nbsrc.notebook import show, speed, stored_files, table
+from nbsrc.notebook import read_table, show, speed, stored_files, table
 
 given = notebook.start(preset=preset, out=out, results=results)
 
@@ -71,7 +71,7 @@ table(live, f"A hopping robot, scored on {len(scores)} test tasks on one core.",
 # as much arithmetic in an instruction.
 
 # %%
-rounds = pd.concat(map(pd.read_csv, stored_files("speed", given.results)), ignore_index=True)
+rounds = pd.concat(map(read_table, stored_files("speed", given.results)), ignore_index=True)
 races = speed.medians(rounds)
 table(
     races,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import pandas as pd
 from IPython.display import Markdown, display
 
+from nbsrc.experiments.claims import in_words
 from nbsrc.experiments.results import Study, against_paper
 from nbsrc.experiments.statistics import mean_interval
 from nbsrc.problems.catalog import TABLE_1
@@ -81,8 +82,8 @@ def _show_curves(rows: pd.DataFrame, limit: Callable[[pd.Series], float], origin
     show(
         name_curves(ax),
         f"{CHEETAH}, {end['tasks'].min():.0f} test goals a seed, at the chosen alpha. "
-        f"Seeds: {end['seed'].nunique()}, as faint lines. {percent(share)} of the paper's budget, "
-        f"with other {', '.join(departures)} than its own. {origin}",
+        f"Seeds: {end['seed'].nunique()}, as faint lines. {percent(share)} of the paper's budget. "
+        f"Settings that differ from its own: {in_words(departures) or 'none'}. {origin}",
     )
 
 

@@ -41,7 +41,7 @@ def describe(rows: pd.DataFrame) -> str:
     share, departures = against_paper(in_paper)
     return (
         f"{text} That is at least **{percent(share)} of the paper's budget**. "
-        f"Settings that differ from its own: {', '.join(departures) or 'none'}."
+        f"Settings that differ from its own: {claims.in_words(departures) or 'none'}."
     )
 
 

@@ -7,13 +7,14 @@ import pandas as pd
 import torch
 from IPython.display import Markdown, display
 
+from nbsrc.experiments.claims import in_words
 from nbsrc.experiments.results import Study, against_paper, best_settings
 from nbsrc.problems.catalog import TABLE_1
 from nbsrc.runs.recipe import resolve
 from nbsrc.runs.run import Run
 from nbsrc.tensors import Params, per_task
 from nbsrc.views.curves import panels, seed_curves
-from nbsrc.views.style import BLUE, GREEN, GREY, method_name, name_curves, show, table
+from nbsrc.views.style import BLUE, GREEN, GREY, method_name, name_curves, percent, show, table
 
 
 def _family(name: str, played: bool, seed: int, rng: np.random.Generator) -> dict[str, object]:
@@ -125,6 +126,6 @@ def show_reach(study: Study) -> None:
         figure,
         f"After one update on the {first.tasks:.0f} test goals; faint lines are the "
         f"{rows['seed'].nunique()} seeds. Batches hold M = {first.M} tasks of N = {first.N} "
-        f"episodes. The runs depart from the paper in {', '.join(departures) or 'nothing'}, "
-        f"at {share:.2%} of its budget. {study.origin}",
+        f"episodes. The runs depart from the paper in {in_words(departures) or 'nothing'}, "
+        f"at {percent(share)} of its budget. {study.origin}",
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from nbsrc.experiments.claims import in_words
 from nbsrc.experiments.results import Study, against_paper, usable
 from nbsrc.experiments.statistics import mean_interval
 from nbsrc.rules import BadInput
@@ -65,7 +66,7 @@ def describe(study: Study) -> str:
         f"Each run took {first['iterations']:,} iterations, **{percent(share)} of the paper's "
         f"budget**. Seeds: {rows['seed'].nunique()}. `alpha` is {first['alpha']:g}, `lr` is "
         f"{first['lr']:g}, and `eta_p` is {weights}. Settings that differ from the paper's: "
-        f"{', '.join(departures) or 'none'}. {study.origin}"
+        f"{in_words(departures) or 'none'}. {study.origin}"
     )
 
 
