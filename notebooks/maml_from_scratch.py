@@ -242,8 +242,6 @@ notebook.say(
 maml = train(error_after, given.iterations)
 
 # %%
-if not np.isfinite([score(joint), score(maml)]).all():
-    raise notebook.BadInput("The errors overflowed. Lower alpha or lr.")
 notebook.say(
     f"MAML's network has a mean error of {score(maml, error_before).mean():.2f} before it adapts, "
     f"and **{score(maml).mean():.2f}** after. But a mean hides how the tasks differ: after "
@@ -340,10 +338,8 @@ for shift, method in zip([-0.27, 0, 0.27], trained, strict=True):
     bars = ax.bar(errors.index + 1 + shift, errors[method], 0.27, color=look["color"])
     bars.set_label(look["label"])
     ax.bar_label(bars, fmt="%.2f", fontsize=7)
-ax.set_title(
-    f"{method_name(mean.idxmin())} has the best mean, and {method_name(worst.idxmin())} the best "
-    "worst task"
-)
+best = [" and ".join(map(method_name, s.index[np.isclose(s, s.min())])) for s in (mean, worst)]
+ax.set_title(f"Best on average: {best[0]}. Best on its worst task: {best[1]}")
 ax.set(xlabel="task", ylabel="mean squared error after adapting")
 ax.legend()
 show(
@@ -414,8 +410,8 @@ class Waves(nbsrc.SupervisedProblem):
 
 # %% [markdown]
 # It starts from the same network, and the same seed gives it the same episodes. So its parameters,
-# task weights and scores should differ from ours only by rounding, which in double precision
-# begins at about $10^{-16}$.
+# task weights and scores should differ from ours only by rounding, which in double precision begins
+# at about $10^{-16}$. Large learning rates can make that grow as training goes on.
 
 # %%
 shared = ["seed", "alpha", "lr", "eta_p", "M", "N", "iterations", "episodes", "out"]
@@ -494,7 +490,8 @@ notebook.conclude(
 # <details><summary>Solution</summary>
 #
 # `detach` makes a tensor a constant. The two losses have the same value, but only MAML's gradient
-# is the slope of that value. We nudge the last parameter, which is the bias of the output.
+# is the slope of that value, unless $\alpha = 0$. We nudge the last parameter, which is the bias of
+# the output.
 #
 # ```python
 # def first_order(w: list[Tensor], x: Tensor, y: Tensor) -> Tensor:

@@ -312,8 +312,8 @@ theorem_claim = claims.claim(
 # %%
 notebook.conclude(
     f"On convex problems, Theorem 1's bound is {margin.min():.0f} to {margin.max():.0f} times "
-    "TR-MAML's exact error, measured as a duality gap. The theorem says that this error falls as "
-    f"$T^{{-1/2}}$ or faster with the number of steps $T$. We measure an exponent of "
+    "TR-MAML's exact error, measured as a duality gap. The bound falls as $T^{-1/2}$ with the "
+    "number of steps $T$. For the error itself we measure an exponent of "
     f"${rate.value:.2f}$ (standard error {rate.error:.2f}) where only noise is at work, and "
     f"${quad_rate.value:.2f}$ from a distant start.",
     theorem_claim,

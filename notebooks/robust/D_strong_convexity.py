@@ -260,9 +260,8 @@ notebook.conclude(
     f"With an inner step of $\\alpha = {given.alpha:g}$, Lemma 2 promises a curvature of at least "
     f"{here['Quad']['lemma']:.2f} on our problem Quad and {here['Bump']['lemma']:.2f} on Bump. The "
     f"least curvatures are in fact {here['Quad']['least']:.2f} and {here['Bump']['least']:.2f}. "
-    f"Bump is built from strongly convex losses, and stays convex for steps up to {convex:.2f}, "
-    f"where the lemma covers steps below {1 / S:.2f}. The printed proof has a gap, which a direct "
-    "look at the Hessian closes.",
+    f"The lemma proves that Bump stays convex for steps up to {certified:.2f}, and it does so up "
+    f"to {convex:.2f}. The printed proof has a gap, which a direct look at the Hessian closes.",
     lemma_claim,
 )
 

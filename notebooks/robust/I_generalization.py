@@ -362,7 +362,8 @@ printed_claim = claims.claim(
 # %%
 hardest = here.loc[here["quantile"].idxmax()]
 notebook.conclude(
-    f"With {m:,} episodes a task, Proposition 1 lets the true loss exceed the training loss by "
+    f"With a training set of size {m:,} for each task, Proposition 1 lets the true loss exceed "
+    "the training loss by "
     f"{hardest['bound']:.2g}, where {hardest['quantile']:.2g} would have been enough. Theorem 4's "
     f"bound for new mixtures of the training tasks was exceeded on {broken:,} of {given.trials:,} "
     "training sets. Both assume that no loss is negative: otherwise the printed margin can be "
