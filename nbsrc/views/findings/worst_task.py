@@ -1,6 +1,7 @@
 """What does TR-MAML buy? Our findings on Collins et al.'s question."""
 
 from itertools import cycle
+from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -125,7 +126,7 @@ def how_reliably(runs: pd.DataFrame, basis: str) -> Finding:
             f"{_moves(change['spread'], 'the spread over tasks').strip('*')}."
         )
         pairs = own["worst"]
-        look = {"color": colour, "alpha": 0.7, "markersize": 5}
+        look: dict[str, Any] = {"color": colour, "alpha": 0.7, "markersize": 5}
         ax.plot(pairs["maml"], pairs["tr-maml"], marker, label=f"{shots} examples", **look)
     top = 1.05 * worst.max(axis=None)
     ax.plot([0, top], [0, top], color=GREY, linewidth=0.8)
