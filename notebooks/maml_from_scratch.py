@@ -17,7 +17,7 @@
 # with ours.
 #
 # **What this assumes.** You know what gradient descent is, and have trained a small network in
-# PyTorch. You need to have read neither paper. The notebook runs in about 15 seconds.
+# PyTorch. You need not have read either paper. The notebook runs in about 15 seconds.
 
 # %% tags=["parameters"]
 preset = "quick"
@@ -72,7 +72,7 @@ torch.set_num_threads(1)  # On tensors this small, more threads only wait for ea
 # of that wave. The network may learn from the first $N$ points, which are called the *support*.
 # It is scored on the other $N$, the *query*. It is never told which task an episode came from.
 
-# %%
+# %% tags=["algorithm"]
 PHASES = np.array([0.0, 0.3, 0.6, 0.9, 3.6])
 n, N = len(PHASES), given.N
 
@@ -102,7 +102,7 @@ show(fig, "One episode of each task. Filled points are the support, and open one
 # one hidden layer, take out its four tensors as a list `w`, and write the forward pass ourselves.
 # The function $f(w)$ is the network's mean squared error on some points.
 
-# %%
+# %% tags=["algorithm"]
 torch.manual_seed(given.seed)
 network = nn.Sequential(nn.Linear(1, 32), nn.Tanh(), nn.Linear(32, 1)).double()
 start = [tensor.detach() for tensor in network.parameters()]
@@ -129,7 +129,7 @@ def f(w: list[Tensor], x: Tensor, y: Tensor) -> Tensor:
 # `adapt` returns new tensors and leaves `w` as it was, ready for the next episode.
 
 
-# %%
+# %% tags=["algorithm"]
 def adapt(w: list[Tensor], x: Tensor, y: Tensor) -> list[Tensor]:
     slopes = grad(f)(w, x, y)
     return [tensor - given.alpha * slope for tensor, slope in zip(w, slopes, strict=True)]
@@ -154,7 +154,7 @@ def error_after(w: list[Tensor], x: Tensor, y: Tensor) -> Tensor:
 # generator from a seed and a label. Under the same label every method meets the same episodes, so
 # luck in the draw cannot favour one of them.
 
-# %%
+# %% tags=["algorithm"]
 EpisodeLoss = Callable[[list[Tensor], Tensor, Tensor], Tensor]
 
 
@@ -189,7 +189,7 @@ notebook.say(
 # only thing that MAML will change.
 
 
-# %%
+# %% tags=["algorithm"]
 def batch(iteration: int) -> tuple[Tensor, Tensor, Tensor]:
     """M tasks, each equally likely, and an episode of each."""
     rng = generator(given.seed, "step", iteration)
@@ -209,7 +209,7 @@ def train(loss: EpisodeLoss, iterations: int) -> list[Tensor]:
     return [tensor.detach() for tensor in w]
 
 
-# %%
+# %% tags=["algorithm"]
 joint = train(f, given.iterations)
 notebook.say(
     f"The jointly trained network has a mean error of {score(joint, error_before).mean():.2f} "
@@ -238,7 +238,7 @@ notebook.say(
 # We need not program that, because PyTorch differentiates through `adapt` as it does through any
 # other function. We have already written $\ell$ as `error_after`, so MAML takes one line.
 
-# %%
+# %% tags=["algorithm"]
 maml = train(error_after, given.iterations)
 
 # %%
@@ -271,7 +271,7 @@ notebook.say(
 # zero, where the amount is the one that leaves a sum of 1.
 
 
-# %%
+# %% tags=["algorithm"]
 def project(v: Tensor) -> Tensor:
     # If the k largest entries stay positive, the amount is (their sum - 1) / k. Any other k gives
     # too little, so the right amount is the largest.
@@ -290,7 +290,7 @@ def ascend(p: Tensor, tasks: Tensor, losses: Tensor, eta_p: float) -> Tensor:
 # Collins, Mokhtari and Shakkottai.
 
 
-# %%
+# %% tags=["algorithm"]
 def train_robust(eta_p: float, iterations: int) -> tuple[list[Tensor], Tensor]:
     """The trained parameters, and the task weights at every iteration."""
     w = [tensor.clone().requires_grad_() for tensor in start]
@@ -394,7 +394,7 @@ explore(
 # a list of tasks, and a way to draw the two halves of some episodes.
 
 
-# %%
+# %% tags=["algorithm"]
 class Waves(nbsrc.SupervisedProblem):
     name = "waves"
 
@@ -413,7 +413,7 @@ class Waves(nbsrc.SupervisedProblem):
 # task weights and scores should differ from ours only by rounding, which in double precision begins
 # at about $10^{-16}$. Large learning rates can make that grow as training goes on.
 
-# %%
+# %% tags=["algorithm"]
 shared = ["seed", "alpha", "lr", "eta_p", "M", "N", "iterations", "episodes", "out"]
 settings = {name: getattr(given, name) for name in shared} | {"queries": N, "test_queries": N}
 runs = {

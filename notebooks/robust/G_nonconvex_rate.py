@@ -433,8 +433,8 @@ notebook.conclude(
 #
 # The two terms are equal at $\eta_p = \sqrt{2/T}/G_p$, and their sum $G_p \sqrt{2/T}$ falls as
 # $T^{-1/2}$. But the drift in (75) is of order $\eta_p/\eta_w$ and the noise of order $\eta_w$, so
-# the squared gradient could then fall no faster than $T^{-1/4}$. The theorem gives up speed in $p$
-# to gain it in $w$.
+# the bound on the squared gradient could then fall no faster than $T^{-1/4}$. The theorem gives up
+# speed in $p$ to gain it in $w$.
 #
 # ```python
 # G_p = bounds.G_p(wave, 2)

@@ -88,11 +88,11 @@ rng, B = np.random.default_rng(given.seed), WAVE.B
 # $$
 #
 # The $s_j$ are random signs, so $\mathfrak{R}_i$ measures how well some $w$ can line its losses up
-# with pure noise. It is called the *Rademacher complexity*. The supplement cites this result
-# without stating or proving it; we read its form off (98). The usual proof has two steps. Swapping
-# episodes at random with a second, imagined sample shows that the *deviation*, the largest excess
-# of true loss over training loss, has a mean of at most $2 \mathfrak{R}_i$. Then, one episode moves
-# that deviation by at most $B/m$, so it stays near its mean.
+# with pure noise. It is called the *Rademacher complexity*. The supplement cites the bound without
+# stating or proving it; we read its form off (98). The usual proof has two steps. Swapping episodes
+# at random with a second, imagined sample shows that the *deviation*, the largest excess of true
+# loss over training loss, has a mean of at most $2 \mathfrak{R}_i$. Then, one episode moves that
+# deviation by at most $B/m$, so it stays near its mean.
 #
 # To compute one by hand, let there be two values of $w$, with losses 0 and 2 on every episode. The
 # best match to the signs takes the loss 2 when their sum is positive. For $m = 2$ both signs are
@@ -178,8 +178,9 @@ explore(
 # %% [markdown]
 # One training set proves nothing about a probability. So we draw many, and record for each the
 # largest amount by which the truth exceeds the training loss anywhere. The bound may be exceeded in
-# a share $\delta$ of them, so it should lie above the $1 - \delta$ *quantile*: the amount that just
-# that share exceed. Both it and the deviations should shrink as $1/\sqrt m$.
+# a share $\delta$ of them, so it should lie above the deviations' $1 - \delta$ *quantile*, which is
+# the value that a share $\delta$ of them exceed. Both the bound and the deviations should shrink as
+# $1/\sqrt m$.
 
 # %%
 losses, rows = loss_table(given.alpha), []

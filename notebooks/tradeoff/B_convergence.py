@@ -15,10 +15,10 @@
 # Section B of their supplement proves one bound for DRS (Theorem 1) and one for MAML (Theorem 2).
 # We compare both with real runs of stochastic gradient descent (SGD).
 #
-# Both bounds say that the mean squared gradient falls as $1/\sqrt{T}$ over $T$ steps. MAML's is
-# larger, mostly because its constants are generous, and it holds a term that no amount of training
-# removes. One constant needs correcting: the square root printed in (19) and (23) is half of what
-# the proof gives. That changes no rate.
+# DRS's bound on the mean squared gradient falls as $1/\sqrt{T}$ over $T$ steps. MAML's falls in the
+# same way but is larger, mostly because its constants are generous, and it also holds a term that
+# no amount of training removes. One constant needs correcting: the square root printed in (19) and
+# (23) is half of what the proof gives. That changes no rate.
 #
 # **What this assumes.** You know SGD, expectations and variances. [MAML from
 # scratch](../maml_from_scratch.ipynb) introduces the two methods. In this paper a model is first
