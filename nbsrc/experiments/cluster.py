@@ -25,13 +25,13 @@ ANSWER_WITHIN = 30  # Seconds. A scheduler that is silent for longer counts as l
 RESUME = "The work so far is kept, and the same sweep resumes it."
 
 
-def _call_pickled(job: bytes) -> Any:
-    return cloudpickle.loads(job)()
-
-
 def _portable(job: Job) -> Job:
-    """The job with the user's functions and classes inside it, where Dask might send only names."""
-    return partial(_call_pickled, cloudpickle.dumps(job))
+    """The job as bytes, with the user's functions and classes inside, where Dask might send names.
+
+    The scheduler unpacks what it is given. From this it imports nothing, so it stays responsive.
+    """
+    content = cloudpickle.dumps(job)
+    return lambda: cloudpickle.loads(content)()
 
 
 def _while_wanted(job: Job) -> Any:
@@ -42,7 +42,7 @@ def _while_wanted(job: Job) -> Any:
     task = worker.state.tasks[worker.get_current_task()]
 
     def watch(*_: int) -> None:
-        if task.state == "cancelled":
+        if task.state == "cancelled" or worker.status.name in ("closing", "closed"):
             raise InterruptedError("The sweep that wanted this job has ended.")
 
     context = copy_context()
@@ -98,7 +98,9 @@ def _threads(client: Any, address: str) -> int:
 def _run(client: Any, address: str, patience: float, jobs: dict[int, Job]) -> Results:
     _threads(client, address)
     executor, idle_since = client.get_executor(pure=False), None
-    futures = {executor.submit(_while_wanted, _portable(job)): k for k, job in jobs.items()}
+    futures = {
+        executor.submit(_portable(partial(_while_wanted, job))): k for k, job in jobs.items()
+    }
     while futures:
         for future in wait(futures, timeout=1, return_when=FIRST_COMPLETED).done:
             if future.cancelled():
