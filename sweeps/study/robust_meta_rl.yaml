@@ -9,6 +9,7 @@
   iterations: 100
   lr: 1e-3
   alpha: 0.1
+  eta_p: 0.025
   method: promp
   sampling: [natural, uniform]
 - {<<: *maml, method: tr-promp, sampling: uniform}
