@@ -137,11 +137,13 @@ def _show_stored(data: Data, spec: Spec, stored: Grid, start: Mapping[str, Any])
 
     def beside_reference(**settings: Any) -> pd.DataFrame:
         chosen = settings[compared]
-        curves = [trained(**settings).assign(run="the sliders' choice")]
-        for other in [value for value in grid[compared] if value != chosen][:1]:
-            name = f"the same, but {compared} = {label(other)}"
-            curves.append(trained(**settings | {compared: other}).assign(run=name))
-        return pd.concat(curves)
+        references = [
+            trained(**settings | {compared: other}).assign(
+                run=f"with {_named({compared: other})} instead"
+            )
+            for other in [value for value in grid[compared] if value != chosen][:1]
+        ]
+        return pd.concat([*references, trained(**settings).assign(run="the sliders' choice")])
 
     show_grid(beside_reference, spec, grid, {k: start.get(k, v[-1]) for k, v in grid.items()})
 

@@ -54,7 +54,7 @@ def animate(lanes: dict[str, np.ndarray], seconds_per_frame: float, text: str) -
         pictures.append(Image.fromarray(np.array(canvas.buffer_rgba())).convert("RGB"))
     plt.close(figure)
     # All frames have the same few colours, and choosing a palette for each would take seconds.
-    palette = pictures[0].quantize(32)
+    palette = pictures[0].quantize(32, Image.Quantize.MAXCOVERAGE)
     pictures = [picture.quantize(palette=palette, dither=Image.Dither.NONE) for picture in pictures]
     gif = io.BytesIO()
     pictures[0].save(

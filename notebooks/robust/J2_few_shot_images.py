@@ -187,13 +187,13 @@ if have_data:
 
 # %% tags=["your-run"]
 if live is not None:
-    notebook.say(f"{image_text.describe(live)} {finished.origin}")
-    for remark in image_text.changed_rates(live):
-        notebook.say(remark)
     images.show_training(live)
 
 # %%
 if live is not None:
+    notebook.say(f"{image_text.describe(live)} {finished.origin}")
+    for remark in image_text.changed_rates(live):
+        notebook.say(remark)
     image_text.show_beside_paper(live, paper)
     answers = s.episodes * s.ways * s.test_queries
     notebook.say(

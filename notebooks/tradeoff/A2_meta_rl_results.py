@@ -127,12 +127,15 @@ if live.rows.empty:
 # update. The maps show how sure the seeds make us that DRS is the better of the two.
 
 # %% tags=["your-run"]
-notebook.say(f"{meta_rl.describe(live.rows)} {live.origin}")
 meta_rl.show_curves(
-    live.rows, ["ppo", "trpo"], "The live run, drawn as the paper's Figures 4 and 5."
+    live.rows,
+    ["ppo", "trpo"],
+    "The live run, drawn as the paper's Figures 4 and 5. DRS is joint training, and ProMP and "
+    "TRPO-MAML are two forms of MAML.",
 )
 
 # %%
+notebook.say(f"{meta_rl.describe(live.rows)} {live.origin}")
 meta_rl.show_maps(live.rows)
 
 # %% [markdown]

@@ -5,6 +5,7 @@ import time
 import pandas as pd
 import pytest
 
+import nbsrc
 from nbsrc.report.html import VEGA_LITE
 from nbsrc.views import experiment, sliders
 from nbsrc.views.experiment import Panel, stages
@@ -89,6 +90,27 @@ def test_one_bar_covers_all_stages_and_keeps_its_place_on_stop_and_while_it_wait
     assert places == [0, 0.38, 0.75, 0.88] + [0.88] * 4 + [0, 0.38, 0.75, 0.88]
 
 
+def test_stop_works_while_another_holds_the_run(tmp_path):
+    def endless(progress, M):
+        def report(done, total):
+            heard.release()
+            progress(done, total)
+
+        heard = bells.pop()
+        nbsrc.train("sinusoid", "maml", iterations=10**6, M=M, out=tmp_path, progress=report)
+
+    holder, waiter = (Panel(endless, {}, {"M": [1]}, {}) for _ in range(2))
+    for panel in (holder, waiter):
+        bells = [bell := threading.Semaphore(0)]
+        panel.run.click()
+        assert bell.acquire(timeout=120)
+    for panel in (waiter, holder):
+        assert holder.thread.is_alive()
+        panel.stop.click()
+        panel.thread.join(timeout=60)
+        assert panel.status.value.startswith("Stopped.")
+
+
 def test_rerunning_a_panels_cell_stops_its_old_run(monkeypatch):
     panels, running = [], threading.Event()
     monkeypatch.setattr(experiment.guard, "is_live", lambda: True)
@@ -131,5 +153,5 @@ def test_a_reports_reference_differs_from_the_choice_in_one_slider(monkeypatch, 
     points = plotted(shown[0]).groupby("_point")
     assert (points[["eta_p", "M", "N"]].nunique() == [2, 1, 1]).all(axis=None)
     first = "/".join(str(slider["value"]) for slider in shown[0][VEGA_LITE]["params"])
-    assert list(points.get_group(first).iloc[0][["eta_p", "M", "N"]]) == [eta_p, 3, 2]
+    assert list(points.get_group(first).iloc[-1][["eta_p", "M", "N"]]) == [eta_p, 3, 2]
     assert len(trained) == 4

@@ -32,8 +32,8 @@ def describe(rows: pd.DataFrame) -> str:
         {"samples": "max", "tasks": "min", "seed": "nunique"}
     )
     text = " ".join(
-        f"{', '.join(own.index)}: {seeds} seeds of {steps:,.0f} steps, with {tasks:.0f} test tasks "
-        "at each checkpoint."
+        f"{', '.join(own.index)}: {seeds} seed{'s' * (seeds != 1)} of {steps:,.0f} steps, with "
+        f"{tasks:.0f} test tasks at each checkpoint."
         for (steps, tasks, seeds), own in sizes.groupby(list(sizes), sort=False)
     )
     if (in_paper := rows[rows["problem"].isin(TABLE_1)]).empty:

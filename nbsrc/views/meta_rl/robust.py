@@ -64,7 +64,11 @@ def show_frontier(scores: pd.DataFrame, text: str) -> None:
         ax.plot(own["mean"].mean(), own["worst"].mean(), **style, markersize=10)
     ax.set(xlabel="mean return", ylabel="worst group's return")
     ax.legend(loc="center left", bbox_to_anchor=(1, 0.5))
-    show(figure, f"Up and to the right is better. Small points are seeds. {text}")
+    show(
+        figure,
+        "Up and to the right is better, and small points are seeds. TR marks a method with task "
+        f"weights, and a hollow point one that only draws all groups equally often. {text}",
+    )
 
 
 def effects(scores: pd.DataFrame) -> str:

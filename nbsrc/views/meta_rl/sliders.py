@@ -35,8 +35,9 @@ def speed_chart() -> alt.TopLevelMixin:
     base = chart(title="How fast the cheetah runs after adapting", width=480, height=280).encode(
         alt.Color("goal:N", title="goal (m/s)")
     )
-    axis: dict[str, Any] = {"title": "speed (m/s)", "scale": alt.Scale(domain=[-0.25, 2.25])}
-    curves = base.mark_line(clip=True, point=True).encode(
+    scale = alt.Scale(domain={"unionWith": [-0.25, 2.25]}, nice=False)
+    axis: dict[str, Any] = {"title": "speed (m/s)", "scale": scale}
+    curves = base.mark_line(point=True).encode(
         alt.X("time:Q", title="time (s)"), alt.Y("speed:Q", **axis)
     )
     return curves + base.mark_rule(strokeDash=[4, 4]).encode(alt.Y("mean(goal):Q", **axis))

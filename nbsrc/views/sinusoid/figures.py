@@ -23,8 +23,9 @@ def _hard_weight(rows: pd.DataFrame) -> pd.DataFrame:
 def show_errors(rows: pd.DataFrame) -> None:
     """Each test task's error against its amplitude."""
     final = final_errors(rows)
-    ends = final.query("task > 4.5").pivot_table("mean", "N", "method").idxmin(axis=1)
-    lower = ", ".join(f"{method_name(method)} with {n} shots" for n, method in ends.items())
+    ends = final.query("task > 4.5").pivot_table("mean", "N", "method")
+    best = ends.idxmin(axis=1).map(method_name).mask(ends.std(axis=1) < 1e-6, "neither")
+    lower = ", ".join(f"{name} with {n} shots" for n, name in best.items())
     title = f"Lower on the largest waves: {lower}"
     figure, axes = panels([f"{n} shots" for n in ends.index], title, sharey=True)
     for ax, (_, own) in zip(axes, final.groupby("N"), strict=True):

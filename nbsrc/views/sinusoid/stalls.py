@@ -20,7 +20,7 @@ from nbsrc.views.style import GREY, line, method_name, show, table
 def stall_counts(runs: pd.DataFrame) -> str:
     """How many of each method's runs are `stalled`."""
     return " ".join(
-        f"With {n} shots, "
+        f"Adapting on {n} points, "
         + " and ".join(
             f"{method_name(method)} stalls in **{stalled.sum()} of {len(stalled)}** runs"
             for method, stalled in own.groupby("method")["stalled"]

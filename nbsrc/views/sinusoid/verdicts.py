@@ -89,17 +89,17 @@ def changes(rows: pd.DataFrame) -> str:
     statistics = per_seed(rows)
     means = statistics.unstack("method").dropna().groupby("N").mean().swaplevel(axis=1)
     by_shots = " ".join(
-        f"With {n} shots TR-MAML changes MAML's worst test error by "
+        f"Adapting on {n} points, TR-MAML changes MAML's worst test error by "
         f"**{change['worst']:+.0%}**, the spread over tasks by **{change['spread']:+.0%}** and the "
         f"mean by **{change['mean']:+.0%}**."
         for n, change in (means["tr-maml"] / means["maml"] - 1).iterrows()
     )
     worst = paired(statistics["worst"])
     return (
-        f"Each method trained for {rows['iterations'].min():,} iterations, "
-        f"{percent(against_paper(rows, free=['N'])[0])} of the paper's budget. {by_shots} Its "
-        f"worst error is the lower in **{(worst['tr-maml'] < worst['maml']).sum()} of "
-        f"{len(worst)}** pairs of runs that share their shots and seed."
+        f"MAML and its task-robust form, TR-MAML, each trained for {rows['iterations'].min():,} "
+        f"iterations, {percent(against_paper(rows, free=['N'])[0])} of the paper's budget. "
+        f"{by_shots} Its worst error is the lower in **{(worst['tr-maml'] < worst['maml']).sum()} "
+        f"of {len(worst)}** pairs of runs that differ only in the method."
     )
 
 
