@@ -7,6 +7,8 @@ from functools import reduce
 import torch
 from torch import Tensor
 
+from nbsrc.rules import BadInput
+
 Params = dict[str, Tensor]
 
 
@@ -75,6 +77,10 @@ def concatenated(parts: Iterable[Params]) -> Params:
 
 class Overflow(FloatingPointError):
     """Our own numbers overflowed, as against an error that the user's code raised."""
+
+
+class BlowUp(Overflow, BadInput):
+    """A task's physics blew up. Training ends as diverged, and an evaluation refuses the task."""
 
 
 def require_finite(what: str, *values: Tensor) -> None:

@@ -71,7 +71,8 @@ def push_v1(start: Placement, now: Motion) -> Outcome:
     """Minus the distance to the puck, plus its progress on the table while the fingers are near."""
     reach = distance(now.fingers, now.puck)
     gap, first_gap = (distance(puck[..., :2], start.goal[:2]) for puck in (now.puck, start.puck))
-    return (reach < 0.05) * progress(gap, first_gap) - reach, gap <= SUCCESS_RADIUS
+    success = distance(now.puck, start.goal) <= SUCCESS_RADIUS  # As in v2, with the height.
+    return (reach < 0.05) * progress(gap, first_gap) - reach, success
 
 
 def push_v2(start: Placement, now: Motion) -> Outcome:

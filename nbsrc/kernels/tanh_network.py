@@ -5,6 +5,7 @@ the kernels. The plain twin is `methods.policy.PlainNetwork`.
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -131,8 +132,11 @@ class _Backward(torch.autograd.Function):
         return by_slope, None, *by_hidden, None, None, by_W1, None, by_W2, None
 
 
+@dataclass
 class TiledNetwork:
     """An `methods.policy.PolicyNetwork` for float32. No gradient reaches the observations."""
+
+    choices: tuple[int, ...] = ()
 
     def gaussian(self, mean: Tensor, std: Tensor) -> Gaussian:
         return Gaussian(mean, std)

@@ -21,12 +21,14 @@ from nbsrc.methods.batch import Batch
 from nbsrc.methods.episodes import Episodes
 from nbsrc.methods.inner_step import gradient_step
 from nbsrc.methods.method import Method
-from nbsrc.methods.policy import PlainNetwork, PolicyNetwork, draw_actions, initial_policy
+from nbsrc.methods.policy import PlainNetwork, PolicyNetwork, initial_policy
 from nbsrc.methods.policy_batch import InnerStep, PolicyBatch, adapted_policies, policy_gradients
 from nbsrc.parameters import BadInput
 from nbsrc.problems.problem import choose_tasks
 from nbsrc.problems.rl import RLProblem
 from nbsrc.problems.robots import Robot
+from nbsrc.problems.simulation import play
+from nbsrc.problems.simulation.stepped import policy_arrays
 from nbsrc.settings import Settings
 from nbsrc.tensors import Params, per_task, require_finite
 
@@ -44,17 +46,9 @@ class AdaptedPolicy:
 
     def act(self, observation: Any, rng: np.random.Generator | None = None) -> Any:
         """The environment's action: the likeliest one, or with `rng` a draw, as in training."""
-        params = per_task(self.parameters, 1)
-        seen = torch.from_numpy(self.problem.features(observation)).float()[None, None]
-        outputs = PlainNetwork()(params, seen)
-        noise: np.ndarray
-        if rng is None:
-            noise = np.zeros(outputs.shape, np.float32)
-        elif self.problem.discrete:
-            noise = rng.gumbel(size=outputs.shape)
-        else:
-            noise = rng.standard_normal(outputs.shape, np.float32)
-        return self.problem.control(draw_actions(params, outputs, noise)[0, 0].numpy())
+        [policy] = policy_arrays(per_task(self.parameters, 1))
+        seen = self.problem.features(observation).astype(np.float32)
+        return self.problem.control(play.act(policy, seen, rng, self.problem.choices))
 
 
 def _step_counts(sampled: list[Episodes]) -> dict[str, float]:
@@ -75,10 +69,10 @@ class RLLearner(Learner):
         self.samples_per_iteration = s.M * s.N * s.horizon * (2 if method.adapt else 1)
         # The tiled network has two derivatives, and a user's adaptation under TRPO needs three.
         tiled = s.kernels and method.adapts_by_gradient_step
-        self.network: PolicyNetwork = TiledNetwork() if tiled else PlainNetwork()
+        self.network: PolicyNetwork = (TiledNetwork if tiled else PlainNetwork)(problem.choices)
         self.design: Regressors = tiled_regressors if s.kernels else regressors
         sizes = (problem.observation_size, problem.hidden, problem.hidden, problem.action_size)
-        params = initial_policy(sizes, problem.discrete, rng := generator(seed, "start"))
+        params = initial_policy(sizes, problem.choices, rng := generator(seed, "start"))
         with torch_seeded(rng):
             self._begin(params, {})
 

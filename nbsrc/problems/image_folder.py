@@ -1,9 +1,10 @@
 """A user's own images, in folders."""
 
+import copy
 import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from torch import nn
@@ -60,10 +61,13 @@ class ImageFolder(ImageProblem):
             tasks.setdefault(tuple(task), {})[label] = rows
             self.files += files
         chosen: dict[str, list[tuple[str, ...]]]
+        named = any(names is not None for names in (train, validation, test))
+        self._unsplit: dict[str, dict[str, range]] = {}
         if len(next(iter(tasks))) == 1:
+            self._unsplit = {} if named else {name: task for (name,), task in tasks.items()}
             names = split_tasks([name for (name,) in tasks], train, validation, test, seed)
             chosen = {split: [(name,) for name in names[split]] for split in SPLITS}
-        elif any(names is not None for names in (train, validation, test)):
+        elif named:
             raise BadInput(f"{path} has split folders, so it takes no train, validation or test.")
         else:
             train_, validation_, test_ = (
@@ -89,6 +93,14 @@ class ImageFolder(ImageProblem):
             "queries": queries,
             "test_queries": given.get("queries", queries),
         }
+
+    def unsplit_tasks(self) -> list[Any]:
+        return list(self._unsplit)
+
+    def resplit(self, splits: Mapping[str, Sequence[Any]]) -> Self:
+        folder = copy.copy(self)
+        folder.splits = {s: {name: self._unsplit[name] for name in splits[s]} for s in SPLITS}
+        return folder
 
     def users_code(self) -> object:
         return self if self.is_subclassed else None

@@ -153,7 +153,7 @@ class Benchmark(ImageProblem):
     def converted_rate(self, printed: float, M: int, tasks: int, iterations: float) -> float:
         """A printed weight rate in Algorithm 1's units: the authors' step lacks the factor n/M.
 
-        A shorter preset raises it as 1/√T, like Theorem 1, so that the weights can still travel.
+        A shorter run raises it as 1/√T, like Theorem 1, so that the weights can still travel.
         """
         return float(f"{printed * M / tasks * math.sqrt(self.PAPER_ITERATIONS / iterations):.3g}")
 

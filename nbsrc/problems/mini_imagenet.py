@@ -30,7 +30,8 @@ class MiniImageNet(Benchmark):
     format = mini_imagenet.FORMAT
 
     def weight_rate(self, preset: Mapping[str, Any], given: Mapping[str, Any]) -> float:
-        return self.converted_rate(1.6e-5, M=2, tasks=8, iterations=preset["iterations"])
+        iterations = given.get("iterations", preset["iterations"])
+        return self.converted_rate(1.6e-5, M=2, tasks=8, iterations=iterations)
 
     def load(self, ways: int, seed: int) -> tuple[Decoded, Splits]:
         images, classes = mini_imagenet.load()

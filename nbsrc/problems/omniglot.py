@@ -27,7 +27,8 @@ class Omniglot(Benchmark):
     def weight_rate(self, preset: Mapping[str, Any], given: Mapping[str, Any]) -> float:
         ways = given.get("ways", 5)
         printed = 2e-5 if ways < 10 else 1.6e-5 if ways < 20 else 1e-5
-        return self.converted_rate(printed, M=8, tasks=25, iterations=preset["iterations"])
+        iterations = given.get("iterations", preset["iterations"])
+        return self.converted_rate(printed, M=8, tasks=25, iterations=iterations)
 
     def load(self, ways: int, seed: int) -> tuple[Decoded, Splits]:
         images, characters = omniglot.load()

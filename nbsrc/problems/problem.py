@@ -1,5 +1,6 @@
 """What every problem provides, built in or the user's own."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
@@ -57,10 +58,23 @@ class Problem(ABC):
     def tasks(self, split: str) -> Sequence[Any]:
         """The names of a split's tasks. In RL, of its groups of tasks, if it has any."""
 
+    def unsplit_tasks(self) -> list[Any]:
+        """The names of all tasks, if the user fixed no split, so that any may be tested."""
+        return []
+
+    def resplit(self, splits: Mapping[str, Sequence[Any]]) -> Self:
+        """A copy with those of `unsplit_tasks` that are named in each split. They may overlap."""
+        raise NotImplementedError(f"{self.name} has fixed splits.")
+
     def frequencies(self, split: str = "train") -> np.ndarray:
         """How often each of those naturally comes up."""
         count = max(1, len(self.tasks(split)))
         return np.full(count, 1 / count)
+
+
+def rate_for_length(rate: float, preset: Mapping[str, Any], given: Mapping[str, Any]) -> float:
+    """A preset's `eta_p`, for the iterations T that were given: it falls as 1/√T (Theorem 1)."""
+    return rate * math.sqrt(preset["iterations"] / given.get("iterations", preset["iterations"]))
 
 
 def choose_tasks(names: Sequence[Any], tasks: int | Sequence[Any] | None, split: str) -> list[int]:

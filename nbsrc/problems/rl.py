@@ -10,7 +10,7 @@ import numpy as np
 
 from nbsrc.methods.episodes import Episodes
 from nbsrc.parameters import BadInput, check_size
-from nbsrc.problems.problem import Presets, Problem
+from nbsrc.problems.problem import Presets, Problem, rate_for_length
 from nbsrc.settings import Settings
 from nbsrc.tensors import Params
 
@@ -66,7 +66,9 @@ class RLProblem(Problem):
     rates: Rates
     observation_size: int
     action_size: int
-    discrete = False  # Whether an action is one of `action_size` choices.
+    # The options in each discrete choice of an action. The last of the policy's `action_size`
+    # outputs are their logits, and any before those are the means of continuous axes.
+    choices: tuple[int, ...] = ()
     hidden = 64  # Units in each of the policy's two hidden layers.
     kernels = True  # Whether the sampler takes its tuned path, or the plain twin.
 
@@ -85,7 +87,8 @@ class RLProblem(Problem):
         if not groups:
             return settings | {"sampling": None}
         # The weights are near 1/groups. A short run holds a larger rate, so that they can travel.
-        return settings | {"eta_p": {"study": 0.1, "paper": 0.02}.get(preset, 0.2) / groups}
+        rate = {"study": 0.1, "paper": 0.02}.get(preset, 0.2) / groups
+        return settings | {"eta_p": rate_for_length(rate, settings, given)}
 
     def check(self, settings: Settings) -> None:
         check_size("M × N × horizon", settings.M * settings.N * settings.horizon, 4_000_000)

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from nbsrc.problems.networks import Perceptron
+from nbsrc.problems.problem import rate_for_length
 from nbsrc.problems.supervised import Examples, SupervisedProblem
 
 TEST = np.arange(105, 5000, 10) / 1000  # 490 intervals that tile [0.1, 5].
@@ -45,6 +46,8 @@ class Sinusoid(SupervisedProblem):
         # The paper gives 1e-4 for 5 shots and 2e-4 for 10. In a smoke run the weights need a
         # larger rate to move at all. A quick run stalls less often if they move slowly.
         eta_p = (2e-4 if N >= 10 else 1e-4) / {"smoke": 0.5, "quick": 10}.get(preset, 1)
+        if preset in ("smoke", "quick"):  # The other two keep all of the paper's rates.
+            eta_p = rate_for_length(eta_p, settings, given)
         return settings | {"queries": N, "eta_p": eta_p}
 
     def tasks(self, split: str) -> Sequence[float]:

@@ -18,7 +18,7 @@ from nbsrc.tensors import per_task
 def sampled(robot, tasks, N, horizon, until="batch", workers=1, plain=False, log_std=1.0):
     params = per_task(
         initial_policy(
-            (robot.observation_size, 64, 64, robot.action_size), False, np.random.default_rng(0)
+            (robot.observation_size, 64, 64, robot.action_size), (), np.random.default_rng(0)
         ),
         len(tasks),
     )

@@ -102,7 +102,7 @@ def test_observations_rewards_and_success_are_meta_worlds_step_for_step(kind, re
 
 
 def policy_of(problem, rng):
-    return initial_policy((problem.observation_size, 100, 100, 4), False, rng)
+    return initial_policy((problem.observation_size, 100, 100, 4), (), rng)
 
 
 def sampled(family, tasks, N, horizon, workers=1, calls=1):

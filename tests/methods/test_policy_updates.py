@@ -27,7 +27,7 @@ def case(adaptation=gradient_step, alpha=0.3, second_order=True):
     """θ in float64, a batch of two tasks sampled from it, and a direction."""
     problem, rng = POINTS[0], np.random.default_rng(0)
     s = Settings({"alpha": alpha, "second_order": second_order, "discount": 0.99, "gae_lambda": 1})
-    theta = {k: v.double() for k, v in initial_policy((2, 32, 32, 2), False, rng).items()}
+    theta = {k: v.double() for k, v in initial_policy((2, 32, 32, 2), (), rng).items()}
     tasks = problem.draw(rng, 2, "train")
 
     def played(params):

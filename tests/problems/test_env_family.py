@@ -215,3 +215,82 @@ def test_the_users_own_floating_point_error_is_not_taken_for_divergence(train):
 def test_networks_and_series_that_differ_only_inside_are_different_tasks():
     tasks = [nn.Linear(1, 1), nn.Linear(1, 1), pd.Series({"mass": 1}), pd.Series({"length": 1})]
     assert len(set(nbsrc.EnvFamily(any_task, tasks, test=[0]).tasks("train"))) == 4
+
+
+def uniform(rng):
+    return rng.uniform(0.2, 1.2)
+
+
+def test_a_function_draws_fresh_tasks_that_follow_the_seed_and_the_split(train):
+    built = []
+
+    def make_env(task):
+        built.append(task)
+        return line().make_env(task)
+
+    family = nbsrc.EnvFamily(make_env, train=uniform)
+    built.clear()
+    run = train(family, "promp", horizon=5, M=3)
+    trained = built.copy()
+    assert len(set(trained)) == 6
+    assert all(0.2 <= task <= 1.2 for task in trained)
+    assert run.task_weights is None
+    for split in ("validation", "test"):
+        assert run.evaluate(split, tasks=4, workers=1)["task"].nunique() == 4
+    assert len(set(built)) == 6 + 4 + 4
+    with pytest.raises(nbsrc.BadInput, match="a problem with groups"):
+        train(family, "tr-promp")
+
+
+def test_functions_and_lists_mix_and_a_run_is_known_by_its_function(train):
+    def family(train, test=(3.5,), **more):
+        return nbsrc.EnvFamily(line().make_env, train, test, **more)
+
+    run = train(family(uniform), "promp", horizon=5, workers=2)
+    again = nbsrc.load(run.path, problem=family(uniform))
+    assert again.evaluate(workers=1)["task"].tolist() == [3.5, 3.5]
+    other = family(lambda rng: rng.uniform(0.2, 1.3))
+    assert train(other, "promp", horizon=5).path != run.path
+    with pytest.raises(nbsrc.BadInput, match="differs"):
+        nbsrc.load(run.path, problem=other).evaluate()
+    listed = train(family([2.5, 3.0], uniform), "tr-promp", horizon=5)
+    assert listed.evaluate(workers=1)["task"].tolist() == [0, 0, 1, 1]
+    assert listed.evaluate("validation", workers=1)["task"].unique().tolist() == [2.5, 3.0]
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"train": lambda: 1}, "train must draw a task with the generator"),
+        ({"train": [1], "test": lambda rng: np.random.default_rng().random()}, "test .* no other"),
+        ({"train": lambda rng: None}, "returned None"),
+        ({"train": uniform, "frequencies": [1]}, "for a list"),
+    ],
+)
+def test_a_function_that_cannot_draw_tasks_is_refused(given, words):
+    with pytest.raises(nbsrc.BadInput, match=words):
+        nbsrc.EnvFamily(any_task, **given)
+
+
+def test_only_a_family_with_no_fixed_split_can_be_split_anew():
+    family = nbsrc.EnvFamily(any_task, list("abcde"), frequencies=[1, 2, 3, 4, 5])
+    assert family.unsplit_tasks() == list("abcde")
+    assert not nbsrc.EnvFamily(any_task, [1], [2]).unsplit_tasks()
+    assert not nbsrc.EnvFamily(any_task, uniform).unsplit_tasks()
+    own = {split: family.tasks(split) for split in ("train", "validation", "test")}
+    other = family.resplit({"train": ["a", "d"], "validation": ["a"], "test": ["e"]})
+    assert family.resplit(own).digest() == family.digest() != other.digest()
+    assert other.member(None, 0, "test") == "e"
+    np.testing.assert_allclose(other.frequencies(), [0.2, 0.8])
+
+
+def test_a_users_mujoco_environment_that_blows_up_earns_no_score(train, tmp_path, monkeypatch):
+    def pendulum(gravity):
+        env = gymnasium.make("InvertedPendulum-v5", max_episode_steps=3)
+        env.unwrapped.model.opt.gravity[0] = gravity
+        return env
+
+    monkeypatch.chdir(tmp_path)  # MuJoCo writes a log there.
+    run = train(nbsrc.EnvFamily(pendulum, [0], [1e30]), "drs-ppo")
+    with pytest.raises(nbsrc.BadInput, match=r"physics blew up in the task 1e\+30"):
+        run.evaluate(workers=1)

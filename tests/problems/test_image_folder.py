@@ -330,3 +330,15 @@ def test_a_run_moves_between_the_gpu_and_the_cpu(train, tmp_path):
     np.testing.assert_allclose(on_gpu.history["loss"], on_cpu.history["loss"], rtol=0.01)
     scores = [on_gpu.evaluate(device=name, episodes=20)["score"] for name in ("cuda", "cpu")]
     np.testing.assert_allclose(*scores, atol=0.02)
+
+
+def test_only_a_folder_with_no_fixed_split_can_be_split_anew(root):
+    folder = ImageFolder(root)
+    assert folder.unsplit_tasks() == [f"task{k}" for k in range(10)]
+    assert not ImageFolder(root, test=["task0"]).unsplit_tasks()
+    assert folder.resplit({s: folder.tasks(s) for s in folder.splits}).splits == folder.splits
+    other = folder.resplit(
+        {"train": ["task0", "task1"], "validation": ["task0"], "test": ["task2"]}
+    )
+    assert other.splits["test"] == ImageFolder(root, test=["task2"]).splits["test"]
+    assert len(folder.tasks("train")) == 6

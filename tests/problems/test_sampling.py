@@ -18,7 +18,7 @@ from nbsrc.problems.simulation.lockstep import Step, sample
 from nbsrc.settings import Settings
 from nbsrc.tensors import per_task
 
-POLICY = initial_policy((2, 32, 32, 2), False, np.random.default_rng(0))
+POLICY = initial_policy((2, 32, 32, 2), (), np.random.default_rng(0))
 
 
 class Fuses:
@@ -131,18 +131,28 @@ def test_advantages_are_normalised_within_each_task():
     assert batch.mean(batch.advantages**2).tolist() == pytest.approx([1, 1])
 
 
-@pytest.mark.parametrize("discrete", [False, True])
-def test_both_samplers_draw_from_the_policys_distribution(discrete):
-    policy = {k: v + 0.3 for k, v in POLICY.items() if not (discrete and k == "log_std")}
+def test_both_samplers_draw_from_a_gaussian_policys_distribution():
+    policy = {k: v + 0.3 for k, v in POLICY.items()}
     seen, rng, count = torch.tensor([0.1, -0.4]), np.random.default_rng(0), 4000
-    pi = distribution(PlainNetwork(), per_task(policy, 1), seen[None, None])
-    mean, std = (pi.probs[0, 0, 1], 0.5) if discrete else (pi.mean[0, 0], np.exp(0.3))
-    arrays = {k: v.numpy() for k, v in policy.items()} | ({} if discrete else {"std": std})
+    mean = distribution(PlainNetwork(), per_task(policy, 1), seen[None, None]).mean[0, 0]
+    arrays = {k: v.numpy() for k, v in policy.items()} | {"std": (std := np.exp(0.3))}
     in_worker = np.array([play.act(arrays, seen.numpy(), rng) for _ in range(count)])
     outputs = PlainNetwork()(per_task(policy, 1), seen.expand(1, count, 2))
-    noise = (rng.gumbel if discrete else rng.normal)(size=outputs.shape)
-    in_batch = draw_actions(per_task(policy, 1), outputs, noise)[0].numpy()
+    in_batch = draw_actions(per_task(policy, 1), outputs, rng.normal(size=outputs.shape))[0].numpy()
     for actions in (in_worker, in_batch):
         np.testing.assert_allclose(actions.mean(0), mean, atol=4 * std / count**0.5)
-        if not discrete:
-            np.testing.assert_allclose(actions.std(0), std, atol=4 * std / (2 * count) ** 0.5)
+        np.testing.assert_allclose(actions.std(0), std, atol=4 * std / (2 * count) ** 0.5)
+
+
+@pytest.mark.parametrize(("axes", "choices"), [(0, (3,)), (0, (3, 2)), (2, (2, 4))])
+def test_drawn_choices_show_the_divergence_that_the_policies_have(axes, choices):
+    """KL(p ‖ q) is the mean of log p − log q over draws from p. So all three must agree."""
+    rng, count, seen = np.random.default_rng(0), 4000, torch.tensor([[[1.0, -2.0]]])
+    policies = [initial_policy((2, 8, 8, axes + sum(choices)), choices, rng) for _ in range(2)]
+    arrays = {k: v.numpy() for k, v in policies[0].items()} | {"std": 1}
+    actions = np.array([play.act(arrays, seen[0, 0].numpy(), rng, choices) for _ in range(count)])
+    network, seen = PlainNetwork(choices), seen.expand(1, count, 2)
+    p, q = (distribution(network, per_task(policy, 1), seen) for policy in policies)
+    gaps = p.log_prob(drawn := torch.from_numpy(actions)[None]) - q.log_prob(drawn)
+    exact, error = torch.distributions.kl_divergence(p, q)[0, 0], gaps.std() / count**0.5
+    assert abs(gaps.mean() - exact) < 4 * error < exact / 2

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation
 
 from nbsrc.parameters import BadInput
+from nbsrc.problems.simulation.spaces import check_spaces
 
 Env = gymnasium.Env[Any, Any]
 BAD_NUMBERS = slice(4, 8)  # MuJoCo's warnings of a bad position, velocity, acceleration or control.
@@ -48,6 +49,7 @@ class OwnInstances(Instances):
             env = self.make_env(task)
             if not isinstance(env, gymnasium.Env):
                 raise BadInput(f"make_env({task!r}) must return a gymnasium.Env, not {env!r}.")
+            check_spaces(env)
             self._check_spaces(env, task)
             # If make_env hands out one environment again, changed, it is no longer the old task's.
             self.built = {k: e for k, e in self.built.items() if e.unwrapped is not env.unwrapped}
@@ -69,38 +71,47 @@ class OwnInstances(Instances):
             )
 
 
-def into_space(space: spaces.Space[Any], action: np.ndarray) -> Any:
-    """A choice by its index, or a vector whose ±1 are a box's bounds. Unbounded axes are as is."""
-    if isinstance(space, spaces.Discrete):
-        return int(space.start + action)
-    assert isinstance(space, spaces.Box)
-    bounded = space.bounded_below & space.bounded_above
-    low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
-    control = (high + low) / 2 + action.reshape(space.shape) * (high / 2 - low / 2)
-    return control.clip(space.low, space.high).astype(space.dtype)
-
-
-def require_stable(data: Any, task: Any) -> None:
-    """Raise Overflow if a Meta-World task's physics has blown up since the last reset.
+def has_blown_up(data: Any) -> bool:
+    """Whether MuJoCo's physics has blown up since the last reset.
 
     MuJoCo only counts a warning, puts the scene back in its default pose and carries on.
     """
-    if any(data.warning.number[BAD_NUMBERS]):
-        from nbsrc.tensors import Overflow  # Only now, since it brings in torch.
+    return any(data.warning.number[BAD_NUMBERS])
 
+
+def require_stable(data: Any, task: Any) -> None:
+    """Raise BlowUp if a Meta-World task's physics has blown up."""
+    if has_blown_up(data):
         placement = np.round(pickle.loads(task.data)["rand_vec"], 3).tolist()
-        raise Overflow(f"the physics blew up in the task {task.env_name} placed at {placement}")
+        raise blow_up(f"in the task {task.env_name} placed at {placement}")
 
 
-class StableMetaWorld(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """One of Meta-World's environments, set to `task`, whose step fails if the physics blows up."""
+def blow_up(where: str) -> Exception:
+    """The error for physics that blew up."""
+    from nbsrc.tensors import BlowUp  # Only now, since it brings in torch.
 
-    task: Any
+    return BlowUp(f"the physics blew up {where}")
+
+
+class CheckedMetaWorld(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """One of Meta-World's environments, set to `task`, whose step fails if the physics blows up.
+
+    Success is judged by v2 under either reward. Under v1, some tasks can never report one.
+    """
+
+    task: Any = None
 
     def step(self, action: Any) -> Any:
-        result = self.env.step(action)
-        require_stable(self.unwrapped.data, self.task)  # type: ignore[attr-defined]
-        return result
+        env: Any = self.unwrapped
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        require_stable(env.data, self.task)
+        if env.reward_function_version == "v1":
+            env.reward_function_version = "v2"
+            try:
+                info["success"] = env.evaluate_state(observation, action)[1]["success"]
+            finally:
+                env.reward_function_version = "v1"
+        return observation, reward, terminated, truncated, info
 
 
 class MetaWorldInstances(Instances):
@@ -120,14 +131,15 @@ class MetaWorldInstances(Instances):
             env: Any = ALL_V3_ENVIRONMENTS[name](reward_function_version=self.reward_version)
             # Otherwise every frame clears 130,000 flags that only MuJoCo's viewer reads.
             env.model.vis.global_.bvactive = 0
+            env = CheckedMetaWorld(env)
             if self.entries:
                 # The hand, the object, and the second object where the paper's version had one.
                 kept = np.r_[0:3, 4:7, 11:14][: self.entries]
                 mask = (kept < 11) | name.startswith("stick-")
                 space = spaces.Box(-np.inf, np.inf, kept.shape, np.float64)
                 env = TransformObservation(env, lambda seen: seen[kept] * mask, space)
-            self.built[name] = StableMetaWorld(env)
+            self.built[name] = env
         ready: Any = self.built[name]
         ready.unwrapped.set_task(task)
-        ready.task = task
+        ready.set_wrapper_attr("task", task)
         return ready

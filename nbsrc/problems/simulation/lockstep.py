@@ -69,7 +69,7 @@ class LockstepProblem(RLProblem):
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
-        if self.discrete:
+        if self.choices:
             raise BadInput(f"{self.name} must have continuous actions. An EnvFamily takes choices.")
 
     def control(self, action: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from nbsrc.kernels import planar
 from nbsrc.kernels.planar import MAX_SPEED, Robots
 from nbsrc.kernels.planar_model import read_tree, task_constants
 from nbsrc.rules import BadInput
-from nbsrc.tensors import Overflow
+from nbsrc.tensors import BlowUp
 
 if TYPE_CHECKING:
     from nbsrc.problems.robots import Robot
@@ -27,11 +27,11 @@ def blew_up(time: Any, qvel: np.ndarray) -> np.ndarray:
     return (time < START_TIME) | ~(abs(qvel) <= MAX_SPEED).all(-1)
 
 
-def blow_up_error(robot: "Robot", task: Any) -> Overflow:
+def blow_up_error(robot: "Robot", task: Any) -> BlowUp:
     """The error that names the task."""
     if not robot.goals:
         task = {name: np.asarray(factor).tolist() for name, factor in task.items()}
-    return Overflow(f"The physics of {robot.name} blew up on the task {task!r}")
+    return BlowUp(f"The physics of {robot.name} blew up on the task {task!r}")
 
 
 class MujocoPhysics:

@@ -5,16 +5,16 @@ instance of an environment serves all of a task's episodes. It needs no torch, s
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 
 from nbsrc.parameters import BadInput
-from nbsrc.problems.simulation.instances import Env, Instances
+from nbsrc.problems.simulation.instances import Env, Instances, blow_up, has_blown_up
+from nbsrc.problems.simulation.spaces import Space, features, plain
 
 
 def clipped_action(action: np.ndarray) -> np.ndarray:
@@ -29,25 +29,28 @@ def forward(policy: dict[str, np.ndarray], seen: np.ndarray) -> np.ndarray:
     return hidden @ policy["weight2"] + policy["bias2"]
 
 
-def act(policy: dict[str, np.ndarray], seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A draw from `policy.distribution` for one observation."""
+def act(
+    policy: dict[str, np.ndarray],
+    seen: np.ndarray,
+    rng: np.random.Generator | None,
+    choices: tuple[int, ...] = (),
+) -> np.ndarray:
+    """A draw from `policy.distribution` for one observation, or without `rng` the likeliest action.
+
+    Gumbel's noise on the logits makes the largest of them a draw from their distribution.
+    """
     output = forward(policy, seen)
-    if "std" in policy:
-        return output + policy["std"] * rng.standard_normal(len(output), dtype=np.float32)
-    return np.argmax(output + rng.gumbel(size=len(output)))  # type: ignore[return-value]
-
-
-def flat(space: spaces.Space[Any], observation: Any) -> np.ndarray:
-    """An observation of any space as a vector, once it is seen to fit the space and be finite."""
-    if isinstance(space, spaces.Box) and np.shape(observation) != space.shape:
-        raise BadInput(
-            f"An observation has shape {np.shape(observation)}, "
-            f"but observation_space says {space.shape}."
-        )
-    seen = np.asarray(spaces.flatten(space, observation), dtype=np.float32)
-    if not np.isfinite(seen).all():
-        raise BadInput(f"An observation is not finite: {observation!r}.")
-    return seen
+    axes = len(output) - sum(choices)
+    numbers, logits = output[:axes], output[axes:]
+    if rng and axes:
+        numbers = numbers + policy["std"] * rng.standard_normal(axes, dtype=np.float32)
+    if not choices:
+        return numbers
+    logits = logits + rng.gumbel(size=len(logits)) if rng else logits
+    if len(choices) == 1 and not axes:
+        return np.asarray(logits.argmax())
+    indices = [part.argmax() for part in np.split(logits, np.cumsum(choices)[:-1])]
+    return np.concatenate([numbers, indices], dtype=np.float32)
 
 
 def reset_seed(rng: np.random.Generator) -> int:
@@ -70,11 +73,16 @@ class Assignment(NamedTuple):
 
 @dataclass
 class Player:
-    """`environment(task)` builds or reuses an environment, and `control` maps actions into it."""
+    """`environment(task)` builds or reuses an environment, and `control` maps actions into it.
+
+    `see` gives an observation as the policy takes it. `choices` is as in `RLProblem`.
+    """
 
     environment: Instances
     control: Callable[[np.ndarray], Any]
     horizon: int
+    see: Callable[[Space, Any], np.ndarray] = features
+    choices: tuple[int, ...] = ()
 
     def __call__(self, job: Assignment) -> list[Stream]:
         """Play the job's simulators, one after another."""
@@ -87,6 +95,9 @@ class Player:
             env = self.environment(job.task)
             while len(steps) < job.steps:
                 self._episode(env, job.policy, rng, steps)
+                data = getattr(env.unwrapped, "data", None)
+                if type(data).__name__ == "MjData" and has_blown_up(data):
+                    raise blow_up(f"in the task {job.task!r:.200}")
         except Exception as error:
             where = "while building the environment" if env is None else f"in {env.unwrapped}"
             error.add_note(f"This happened {where}, for the task {job.task!r:.200}.")
@@ -100,21 +111,41 @@ class Player:
         rng: np.random.Generator,
         steps: list[tuple[Any, ...]],
     ) -> None:
-        see = partial(flat, env.observation_space)
+        see = partial(self.see, env.observation_space)
         observation, _ = _returned(env.reset(seed=reset_seed(rng)), "reset", 2)
         for age in range(self.horizon):
-            action = act(policy, seen := see(observation), rng)
+            action = act(policy, seen := see(observation), rng, self.choices)
             observation, reward, terminated, truncated, info = _returned(
                 env.step(self.control(action)), "step", 5
             )
-            if np.size(reward) != 1 or not math.isfinite(gain := float(np.asarray(reward).item())):
+            if not math.isfinite(gain := _number(reward)):
                 raise BadInput(
                     f"step must return one finite reward, but step {age + 1} gave {reward!r}."
                 )
             ended = bool(terminated or truncated or age + 1 == self.horizon)
-            steps.append((seen, action, gain, age, ended, float(info.get("success", math.nan))))
+            steps.append((seen, action, gain, age, ended, _success(info)))
             if ended:
                 return
+
+
+def _number(value: Any) -> float:
+    """One real number, bare or in an array or a tensor. Anything else gives NaN."""
+    try:
+        return float(np.asarray(plain(value)).item())
+    except (TypeError, ValueError):
+        return math.nan
+
+
+def _success(info: Any) -> float:
+    """Under Meta-World's name for it or Gymnasium-Robotics', and NaN if it is not told."""
+    if not isinstance(info, Mapping):
+        raise BadInput(f"step must return a dict as its info, not {info!r:.200}.")
+    told = info.get("success", info.get("is_success"))
+    if told is None:
+        return math.nan
+    if math.isnan(success := _number(told)):
+        raise BadInput(f"The success in step's info must be true or false, not {told!r:.200}.")
+    return success
 
 
 def _returned(values: Any, method: str, count: int) -> tuple[Any, ...]:

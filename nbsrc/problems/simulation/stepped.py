@@ -52,7 +52,7 @@ class SteppedProblem(RLProblem):
                 parts = min(N, math.ceil(JOBS_PER_WORKER * workers / len(tasks))) if pool else 1
                 jobs = [
                     Assignment(task, policy, some, steps)
-                    for task, policy, own in zip(tasks, _policies(params), seeds, strict=True)
+                    for task, policy, own in zip(tasks, policy_arrays(params), seeds, strict=True)
                     for some in np.array_split(own, parts)
                 ]
                 played = _in_workers(pool, workers, player, jobs) if pool else map(player, jobs)
@@ -78,7 +78,7 @@ def _in_workers(
     raise failure
 
 
-def _policies(params: Params) -> list[dict[str, np.ndarray]]:
+def policy_arrays(params: Params) -> list[dict[str, np.ndarray]]:
     """Each task's policy as `play.act` takes it."""
     params = params | ({"std": standard_deviation(params)[:, 0]} if "log_std" in params else {})
     require_finite("the policy", *params.values())
