@@ -1,6 +1,7 @@
 """Where data sets live, and the cache that lets each image be decoded only once."""
 
 import hashlib
+import json
 import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
@@ -13,17 +14,19 @@ import platformdirs
 from filelock import FileLock
 from tqdm.auto import tqdm
 
-from nbsrc.data.pixels import Format
+from nbsrc.data import depths
+from nbsrc.data.pixels import Format, deep_values
+from nbsrc.files import write_whole
 from nbsrc.parameters import BadInput
 
 T = TypeVar("T")
 Key = TypeVar("Key", bound=Hashable)
 
-DECODER = 1  # Raise it whenever `Format` would give other pixels.
+DECODER = 2  # Raise it whenever `Format` would give other pixels.
 
 
 class Decoded(NamedTuple):
-    """Bytes as [image, channel, row, column], mapped from disk, and their checksum."""
+    """Values to 255 as [image, channel, row, column], mapped from disk, and their checksum."""
 
     pixels: np.ndarray
     checksum: str
@@ -72,7 +75,7 @@ def decoded(
         shape = (len(images), form.channels, form.size, form.size)
         try:
             with draft.open("wb") as file:
-                header = {"descr": "|u1", "fortran_order": False, "shape": shape}
+                header = {"descr": form.dtype.str, "fortran_order": False, "shape": shape}
                 np.lib.format.write_array_header_1_0(file, header)
                 for image in tqdm(images, "Decoding images", leave=False, delay=2, disable=None):
                     try:
@@ -88,10 +91,31 @@ def decoded(
     return Decoded(np.load(path, mmap_mode="r"), digest.hexdigest()[:16])
 
 
-def decoded_files(files: Sequence[Path], form: Format) -> Decoded:
-    """Image files, known by their names, sizes and times: reading them all would take minutes."""
+def _marks(files: Sequence[Path]) -> list[tuple[str, int, int, int]]:
+    """Files are known by their names, sizes and times: reading them all would take minutes."""
     try:
-        marks = [(str(f), (s := f.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for f in files]
+        return [(str(f), (s := f.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for f in files]
     except OSError as error:
         raise BadInput(f"The image {error.filename} cannot be read: {error.strerror}.") from None
-    return decoded(marks, files, form.read, form)
+
+
+def decoded_files(files: Sequence[Path], form: Format) -> Decoded:
+    """Image files, from the cache or else read into it."""
+    return decoded(_marks(files), files, form.read, form)
+
+
+def deep_ranges(files: Sequence[Path]) -> depths.Ranges:
+    """Black and white for each type of deep image among these files. They too are cached."""
+    path = cache_folder() / "decoded" / f"{checksum((DECODER, _marks(files)))}.json"
+    with suppress(OSError, ValueError):
+        return {kind: (low, high) for kind, (low, high) in json.loads(path.read_bytes()).items()}
+    ends: dict[str, list[float]] = {}
+    for file in tqdm(files, "Measuring images", leave=False, delay=2, disable=None):
+        with suppress(BadInput):  # Decoding names all faulty files together.
+            if (values := deep_values(file)) is not None:
+                found = depths.extent(values)
+                ends.setdefault(values.dtype.name, []).extend(found)
+    ranges = {kind: depths.fitted_range(min(ends[kind]), max(ends[kind])) for kind in sorted(ends)}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(path, json.dumps(ranges))
+    return ranges

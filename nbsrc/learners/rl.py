@@ -28,7 +28,7 @@ from nbsrc.problems.problem import choose_tasks
 from nbsrc.problems.rl import RLProblem
 from nbsrc.problems.robots import Robot
 from nbsrc.problems.simulation import play
-from nbsrc.problems.simulation.stepped import policy_arrays
+from nbsrc.problems.simulation.stepped import SteppedProblem, policy_arrays
 from nbsrc.settings import Settings
 from nbsrc.tensors import Params, per_task, require_finite
 
@@ -126,6 +126,8 @@ class RLLearner(Learner):
         scores = played[-1].scores()
         returns = scores.pop("score")
         self._played = {"before": played[0].scores()["score"].mean(), "after": returns.mean()}
+        if isinstance(self.problem, SteppedProblem):  # It may tell of success only once it comes.
+            self._played["success"] = math.nan
         self._played |= {name: values.mean() for name, values in scores.items()}
         self._counts, losses = _step_counts(played), self._losses(returns)
         batch = PolicyBatch(iteration, groups, self.state, losses, inner, scored, self.parallel_map)
@@ -221,7 +223,12 @@ class RLLearner(Learner):
                     scores = {"task": names, "updates": update} | sampled.scores()
                     frames.append(pd.DataFrame(scores))
                 report(start + len(some), len(chosen))
-        by_update = pd.concat(frames).groupby(["task", "updates"], sort=False).mean()
+        by_update = (
+            pd.concat(frames)
+            .fillna({"success": 0.0})
+            .groupby(["task", "updates"], sort=False)
+            .mean()
+        )
         return by_update.loc[list(dict.fromkeys(name for name, _ in chosen))].reset_index()
 
     def evaluation_samples(

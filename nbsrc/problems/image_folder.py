@@ -11,10 +11,11 @@ from torch import nn
 
 from nbsrc.data import folders
 from nbsrc.data.pixels import Format
-from nbsrc.data.store import Decoded, decoded_files, few
+from nbsrc.data.store import Decoded, decoded_files, deep_ranges, few
 from nbsrc.parameters import BadInput
 from nbsrc.problems.images import ImageProblem, Splits
 from nbsrc.problems.splits import SPLITS, shared, split_tasks
+from nbsrc.settings import Settings
 
 PRESETS = {
     "smoke": {"iterations": 2, "checkpoints": 2, "M": 2, "episodes": 1},
@@ -104,6 +105,11 @@ class ImageFolder(ImageProblem):
 
     def users_code(self) -> object:
         return self if self.is_subclassed else None
+
+    def fitted_format(self, settings: Settings) -> Format:
+        if settings.format1:
+            return self.format._replace(format1=True)
+        return self.format._replace(ranges=deep_ranges(self.files))
 
     def load(self, ways: int, seed: int) -> tuple[Decoded, Splits]:
         return decoded_files(self.files, self.format), self.splits

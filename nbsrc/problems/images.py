@@ -47,6 +47,10 @@ class ImageProblem(SupervisedProblem):
     def load(self, ways: int, seed: int) -> tuple[Decoded, Splits]:
         """The images and their tasks."""
 
+    def fitted_format(self, settings: Settings) -> Format:
+        """`format`, with whatever only the images themselves can tell."""
+        return self.format
+
     def defaults(
         self, preset: str, given: Mapping[str, Any], method: frozenset[str]
     ) -> dict[str, Any]:
@@ -61,7 +65,8 @@ class ImageProblem(SupervisedProblem):
         pixels = s.ways * (2 * s.N * s.inner_steps + queries) * area
         check_size("ways × (2 × N × inner_steps + queries) × size²", pixels, 10_000_000)
         check_size("M × ways × (N + queries) × size²", s.M * s.ways * (s.N + queries) * area, 1e8)
-        ready.images, ready.splits = self.load(s.ways, seed)
+        ready.format = self.fitted_format(s)
+        ready.images, ready.splits = ready.load(s.ways, seed)
         _check_sizes(ready.splits, s.ways, s.N + queries)
         ready.outputs, ready.training_classes = (
             s.ways,
@@ -115,7 +120,7 @@ class ImageProblem(SupervisedProblem):
         return self._halves(pixels, np.indices(numbers.shape)[1] if adapts else numbers, N)
 
     def scaled(self, pixels: np.ndarray) -> Tensor:
-        """Bytes as the model's inputs."""
+        """Values from 0 to 255 as the model's inputs."""
         return torch.from_numpy(np.ascontiguousarray(pixels)) / 255
 
     def model(self) -> nn.Module:

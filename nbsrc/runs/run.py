@@ -54,7 +54,10 @@ class Run:
     @cached_property
     def history(self) -> pd.DataFrame:
         """A row for each iteration: iteration, samples, before, after, then diagnostics."""
-        return self._folder.history(self._state)
+        history = self._folder.history(self._state)
+        if "success" in history and history["success"].isna().all():  # No environment told of it.
+            return history.drop(columns="success")
+        return history.fillna({"success": 0.0})
 
     @cached_property
     def weight_history(self) -> pd.DataFrame:

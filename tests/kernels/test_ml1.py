@@ -2,7 +2,7 @@
 
 import pickle
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import metaworld
 import numpy as np
@@ -87,6 +87,10 @@ def test_observations_rewards_and_success_are_meta_worlds_step_for_step(kind, re
         env.set_task(task := task_of(kind, placement, hidden))
         episodes = [own_episode(env, 90, choose) for choose in drivers(env, kind, rng)]
         seen, controls, rewards, success = (np.stack(c, 1) for c in zip(*episodes, strict=True))
+        if reward_version == "v1":  # Success is v2's, under either reward.
+            (judge := untouched(kind, "v2")).set_task(task)
+            replays = (own_episode(judge, 90, partial(next, iter(e[1]))) for e in episodes)
+            success = np.stack([replay[3] for replay in replays], 1)
         start = reset(ours := instances(task).unwrapped)
         for full, kept in [(True, slice(None)), (False, [0, 1, 2, 4, 5, 6])]:
             simulators = kernels.setdefault(full, ML1Simulators(ours, full))  # Used for all tasks.

@@ -175,3 +175,20 @@ def test_success_is_read_under_either_name(train, info, rate):
     run = train(info=lambda: info)
     for table in (run.history, run.evaluate(workers=1)):
         assert set(table.get("success", [None])) == {rate}
+
+
+def test_success_that_is_told_only_when_it_comes_is_failure_until_then(tmp_path):
+    steps = []
+
+    def make_env(task):
+        def info():
+            steps.append(task)
+            return {"is_success": True} if len(steps) > 4 else {}
+
+        return Bandit(info=info)
+
+    given = {"preset": "smoke", "horizon": 1, "out": tmp_path, "workers": 1, "iterations": 2}
+    run = nbsrc.train(nbsrc.EnvFamily(make_env, [1, 2], [3]), "drs-ppo", **given)
+    assert run.history["success"].tolist() == [0, 1]
+    steps.clear()
+    assert run.evaluate(updates=0, episodes=4, workers=1)["success"].tolist() == [0.5]
