@@ -1,7 +1,7 @@
 """Any nn.Module as a function of parameters that differ from task to task."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 import torch
@@ -54,7 +54,8 @@ class FunctionalModel:
         self.module = module = plain_copy(module)
         self._idle: list[nn.Module] = []
         self.head: list[str] = []  # The parameters that `widen` replaced.
-        self.batched = True  # Whether vmap can take it. The probe finds out for a user's model.
+        # Whether vmap can take it, or a function that finds out when several tasks first come.
+        self.batched: bool | Callable[[], bool] = True
         self._list_tensors()
         if not self.trained:
             raise BadInput("model has no parameter to train: all are frozen.")
@@ -121,9 +122,12 @@ class FunctionalModel:
                 resting = name in self._resting or not training
                 layer.training = name in self._support_norms or not resting
 
-    def forget_passes(self) -> None:
-        """Drop whatever earlier passes left in the copies of the module."""
-        self._idle = []
+    def apart(self) -> "FunctionalModel":
+        """The same network on a module of its own, to try things on. It takes the general path."""
+        network = copy.copy(self)
+        network.module, network._idle = copy.deepcopy(self.module), []
+        network.is_plain, network.batched = False, True
+        return network
 
     @contextmanager
     def _borrowed(self) -> Iterator[nn.Module]:
@@ -181,6 +185,8 @@ class FunctionalModel:
         inputs = [self._cast(v, varying) for v in given]
         if self.is_plain and not fixed:
             return Perceptron.for_each_task(varying, inputs[0])
+        if callable(self.batched) and len(x) > 1:
+            self.batched = self.batched()
         if self.batched and len(x) > 1:
             return vmap(one_task, randomness="different")(varying, *inputs)
         tasks = ({name: value[i] for name, value in varying.items()} for i in range(len(x)))

@@ -102,7 +102,7 @@ class SupervisedLearner(Learner):
         twice &= self.outer_step is adam and not s.format1
         if not s.format1:  # Such a run is only evaluated, and was never held to these checks.
             trial.check(classes or problem.outputs, twice)
-        network.batched = trial.can_be_batched(twice)
+        network.batched = partial(trial.can_be_batched, twice)
         return trial.habits()
 
     @property

@@ -1,6 +1,5 @@
 """Tries on a user's model all that a run will do with it, and names the layer that cannot do it."""
 
-import copy
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from nbsrc.determinism import generator, torch_seeded
 from nbsrc.learners.model import FunctionalModel, describe
 from nbsrc.parameters import BadInput
 from nbsrc.tensors import Params, per_task, tracked
@@ -28,10 +28,7 @@ class Trace:
     """A copy of a network that notes the tensors which pass between its layers."""
 
     def __init__(self, network: FunctionalModel) -> None:
-        self.network = copy.copy(network)
-        self.network.module = copy.deepcopy(network.module)
-        self.network.forget_passes()
-        self.network.is_plain = False
+        self.network = network.apart()
         self.inside = [describe("", network.module)]  # The layers that are running, innermost last.
         self.made: list[tuple[str, Tensor]] = []  # Each tensor, after the layer that made it.
 
@@ -238,7 +235,7 @@ class Trial:
     @torch.enable_grad()
     def can_be_batched(self, second_order: bool) -> bool:
         """Whether vmap can take it: not if it is recurrent, say, or branches on its data."""
-        network, x, support = self.network, *(v[[0, 0]] for v in (self.x, self.support))
+        network, x, support = self.network.apart(), self.x[[0, 0]], self.support[[0, 0]]
 
         def attempt() -> None:
             for training in (True, False):
@@ -247,8 +244,6 @@ class Trial:
                 outputs = network(per_task(params, 2), fixed, x, support)
                 _differentiate(outputs, params, training and second_order)
 
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), torch_seeded(generator(0, "start")):
             warnings.filterwarnings("error", "There is a performance drop")
-            failed = _fails(attempt)
-        network.forget_passes()
-        return not failed
+            return not _fails(attempt)

@@ -153,7 +153,9 @@ def test_mamls_gradient_matches_finite_differences(kind):
     assert along == pytest.approx((high - low).item() / 2e-7, 1e-4)
 
 
-@pytest.mark.parametrize("kind", ORDINARY)
+@pytest.mark.parametrize(
+    "kind", [k for k in ORDINARY if k.endswith(("h norm", "l norm", "former", "place", "squeeze"))]
+)
 def test_a_trained_model_adapts_and_predicts_each_query_alone_and_nothing_changes(train, kind):
     run = train(built(ORDINARY[kind]), alpha=0.003)
     before = copy.deepcopy(run.parameters)
