@@ -90,7 +90,7 @@ class ReportFolder:
         elif page.in_report and not is_reserved(page.name):
             stem = page.name
         elif own:  # The same parameters again: the newest run keeps the address.
-            stem = min(own, key=lambda p: not p.repeats(page)).stem
+            stem = min(reversed(own), key=lambda p: not p.repeats(page)).stem
         else:
             failed = (p.stem for p in same if p.error and not p.in_report and p.stem == page.name)
             stem = next(failed, None) or self._free_stem(page.name, page.file_label())

@@ -22,6 +22,7 @@ CAPTION = "application/vnd.nbsrc.caption+json"
 CLAIMS = "application/vnd.nbsrc.claims+json"
 FINDING = "application/vnd.nbsrc.finding+json"
 VEGA_LITE = "application/vnd.vegalite.v5+json"
+WIDGET = "application/vnd.jupyter.widget-view+json"
 
 # The one piece of HTML that Markdown may hold, such as an exercise's solution.
 _FOLDED = re.compile(r"^<details>\s*<summary>(.*?)</summary>(.*?)^</details>", re.M | re.S)

@@ -8,10 +8,9 @@ from typing import Any
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
-from nbsrc.report.html import CAPTION, CLAIMS, VEGA_LITE, markdown
+from nbsrc.report.html import CAPTION, CLAIMS, VEGA_LITE, WIDGET, markdown
 
 IMAGES = ("image/png", "image/jpeg", "image/gif", "image/svg+xml")
-WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 def _plain(text: str, kind: str = "printed") -> Markup:

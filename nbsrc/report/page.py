@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
-from nbsrc.report.html import CLAIMS, FINDING
+from nbsrc.report.html import CLAIMS, FINDING, WIDGET
 
 INJECTED = "injected-parameters"  # papermill's tag for the cell that holds the given values.
 
@@ -78,13 +78,28 @@ class Page:
         return None
 
     def repeats(self, other: "Page") -> bool:
-        """Whether it ran the same code on the same parameters, so that it is the same result."""
-        return (self.name, self.inputs, self.code) == (other.name, other.inputs, other.code)
+        """Whether it is the same result, so that `other` may be replaced by it.
+
+        It must have the same parameters, and show the same. A page of a report need only have the
+        same code, or every new build would set aside each page that shows a timing.
+        """
+        if (self.name, self.inputs) != (other.name, other.inputs):
+            return False
+        return (self.in_report and self.code == other.code) or self._shown() == other._shown()
 
     def file_label(self) -> str:
         """`label` as part of a file's name."""
         words = "-".join(f"{k}={v}" for k, v in self.parameters.items()) or "default"
         return re.sub(r"[^\w.=+-]", "_", words, flags=re.ASCII)[:80]
+
+    def _shown(self) -> list[Any]:
+        """Its outputs, apart from warnings and progress bars."""
+        return [
+            output.get("data") or output.get("text")
+            for cell in self.cells
+            for output in cell.get("outputs", [])
+            if output.get("name") != "stderr" and WIDGET not in output.get("data", {})
+        ]
 
     def _outputs(self, kind: str) -> Iterator[Any]:
         for cell in self.cells:

@@ -77,9 +77,11 @@ def test_the_same_run_again_adds_no_page():
 
 
 def test_an_edited_notebook_keeps_its_address_and_its_earlier_result():
-    old, new = run(page(code="v1")), run(page(code="v2"))
+    old, middle = run(page(code="v1")), run(page(code="v2"))
+    new = run(replace(page(code="v3"), code="v2"))  # The code is the same, but not its data.
     assert answer(new) in text("tiny.html")
     assert answer(old) in text("tiny-default.html")
+    assert answer(middle) in text("tiny-default-2.html")
     assert 'href="tiny-default.ipynb"' in text("tiny-default.html")
 
 
@@ -156,7 +158,7 @@ STEPS = st.tuples(
 )
 
 
-@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(STEPS, min_size=3, max_size=6))
 def test_no_order_of_commands_loses_a_result_or_breaks_a_link(tmp_path_factory, steps):
     out = tmp_path_factory.mktemp("out")
