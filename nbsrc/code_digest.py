@@ -22,6 +22,7 @@ from importlib.util import resolve_name
 from inspect import isgetsetdescriptor, ismemberdescriptor
 from itertools import pairwise
 from pathlib import Path, PurePath
+from pickle import PicklingError
 from site import getsitepackages, getusersitepackages
 from types import CellType, CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
@@ -87,7 +88,16 @@ def is_the_same_in(workers: Executor, value: object) -> bool:
     after the import, and sees an edit that this process has not loaded.
     """
     ours = digest_if_readable(value)
-    if ours is None or workers.submit(digest_if_readable, value).result() == ours:
+    try:
+        theirs = workers.submit(digest_if_readable, value).result()
+    except PicklingError:
+        warnings.warn(
+            "Your model, method or environment cannot be pickled, as is so for torch's weight norm "
+            "and spectral norm. No worker can receive it, so the work stays in this process.",
+            stacklevel=2,
+        )
+        return False
+    if ours in (None, theirs):
         return True
     warnings.warn(
         "One of your modules is not the same here as in its file: it was edited or changed after "

@@ -23,7 +23,17 @@ def readers_own(folder):
 
 
 @pytest.mark.parametrize(
-    "page", ["training", "meta-rl", "your-own-problem", "your-own-method", "tables", "images"]
+    "page",
+    [
+        "training",
+        "meta-rl",
+        "your-own-problem",
+        "your-own-method",
+        "tables",
+        "images",
+        "models",
+        "environments",
+    ],
 )
 def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     small = {"preset": "smoke", "iterations": 1, "workers": 1}

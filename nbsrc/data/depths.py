@@ -8,7 +8,7 @@ which keeps a dark image darker than a bright one.
 from collections.abc import Callable
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
 
 from nbsrc.parameters import BadInput
 
@@ -35,7 +35,7 @@ def is_deep_colour(image: Image.Image) -> bool:
     return bool(modes) and modes <= {"RGB;16", "RGBA;16", "RGBX;16", "LA;16"}
 
 
-def deep_colour(opened: Callable[[], Image.Image]) -> np.ndarray:
+def deep_colour(opened: Callable[[], ImageFile.ImageFile]) -> np.ndarray:
     """All 16 bits of such a file. With the byte order swapped, Pillow gives the other 8."""
     with opened() as image:
         grey = _raw_mode(image.tile[0][3]).startswith("LA")

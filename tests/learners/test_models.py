@@ -282,3 +282,11 @@ def test_running_out_of_memory_is_neither_swallowed_nor_blamed_on_the_model(trai
 
     with pytest.raises(torch.OutOfMemoryError):
         train(around(Net(greedy)), queries=21)
+
+
+def test_a_model_that_cannot_be_pickled_is_swept_in_this_process(tmp_path):
+    grid = {"problem": Planes(), "method": "maml", "preset": "smoke", "iterations": 1}
+    grid |= {"seed": [0, 1], "model": ORDINARY["weight norm"](), "evaluate": {"at": "last"}}
+    with pytest.warns(UserWarning, match="cannot be pickled"):
+        table = nbsrc.sweep(grid, out=tmp_path, workers=2)
+    assert set(table["status"]) == {"finished"}

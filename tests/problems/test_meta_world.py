@@ -4,6 +4,7 @@ import metaworld
 import numpy as np
 import pandas as pd
 import pytest
+from metaworld.policies import ENV_POLICY_MAP
 
 import nbsrc
 from nbsrc.experiments.results import usable
@@ -109,3 +110,19 @@ def test_the_paper_preset_plays_150_steps_of_the_short_observation():
             per_task(learner.state["parameters"], 1), family.draw(rng, 1, "test"), rng, "batch"
         )
     assert episodes.observations.shape == (150, 1, 1, 6)
+
+
+@pytest.mark.filterwarnings("ignore:Constant.s. may be too high")  # The scripted policies'.
+@pytest.mark.parametrize("kind", ["hand-insert-v3", "stick-push-v3", "peg-insert-side-v3"])
+def test_an_expert_succeeds_under_v1_whose_rewards_stay_as_they_are(few_placements, kind):
+    [task] = metaworld.MT1(kind, 0).train_tasks  # Its goal is in view, as the expert needs.
+    ours, expert = MetaWorldInstances("v1", None)(task), ENV_POLICY_MAP[kind]()
+    (theirs := type(ours.unwrapped)(reward_function_version="v1")).set_task(task)
+    seen, _ = ours.reset(), theirs.reset()
+    for _ in range(150):
+        seen, their_step = (env.step(expert.get_action(seen[0].copy())) for env in (ours, theirs))
+        assert seen[1] == their_step[1]
+        assert not their_step[4]["success"]
+        if seen[4]["success"]:
+            return
+    pytest.fail("The expert never succeeded.")

@@ -1,5 +1,6 @@
 """Between Gymnasium's spaces and the vectors that a policy takes and gives. Needs no torch."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -130,7 +131,7 @@ class Actions:
         low, high = box.low.astype(precision), box.high.astype(precision)
         nearest_zero = np.zeros_like(low)
         if not self.format1:
-            far = FAR_WHOLE if whole else min(FAR, float(np.finfo(box.low.dtype).max))
+            far = FAR_WHOLE if whole else min(FAR, float(np.finfo(box.low.dtype.name).max))
             bounded = bounded & (low > -far) & (high < far)
             nearest_zero = nearest_zero.clip(low, high)
             if whole:  # The two end values get as wide a share as those between them.
@@ -157,8 +158,9 @@ class Actions:
         if isinstance(space, spaces.Discrete):
             return int(space.start) + int(next(indices))
         if isinstance(space, CHOICES):
-            own = np.fromiter(indices, int, np.prod(space.shape, dtype=int)).reshape(space.shape)
-            return np.asarray(own + getattr(space, "start", 0), space.dtype)
+            shape = space.shape or ()
+            picked = np.fromiter(indices, np.int64, math.prod(shape)).reshape(shape)
+            return np.asarray(picked + getattr(space, "start", 0), space.dtype)
         if isinstance(space, spaces.Dict):
             return {key: self._built(part, numbers, indices, scales) for key, part in space.items()}
         chosen = int(next(indices)) if isinstance(space, spaces.OneOf) else None
