@@ -27,8 +27,8 @@ def hardware() -> str:
     """The processor, in words."""
     import torch  # Here, so that the processes that only drive a notebook go without it.
 
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # New in torch 2.11.
-    name = capabilities.get("cpu_name") or platform.processor() or "An unnamed processor"
+    capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)  # New in torch 2.11.
+    name = capabilities().get("cpu_name") or platform.processor() or "An unnamed processor"
     return f"{name} ({platform.machine()}), {cores()} cores"
 
 

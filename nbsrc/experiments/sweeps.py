@@ -84,10 +84,8 @@ def sweep(
     if workers is not None and scheduler is not None:
         raise BadInput("Give workers or scheduler, not both: a scheduler brings its own workers.")
     patience = check_rule("patience", patience, real(1e9))
-    grids, file = (
-        read(source),
-        Path(source).expanduser() if isinstance(source, str | Path) else None,
-    )
+    file = Path(source).expanduser() if isinstance(source, str | Path) else None
+    grids = read(source)
     plan = expand(grids, file and file.parent)
     workers = _setting("workers", workers, grids)
     if dry_run:

@@ -59,14 +59,14 @@ def _text(table: Path) -> bytes:
     text = gzip.decompress(content) if table.suffix == ".gz" else content
     if "checksum" in record and record["checksum"] != _digest(text):
         raise ValueError("it has changed since the sweep wrote it")
-    if record and not text.endswith(b"\n"):
+    if not text.endswith(b"\n"):
         raise ValueError("its last row is cut off")
     return text
 
 
 def read_table(table: Path) -> pd.DataFrame:
     """A table's rows, checked, and with its text as it was before `as_text`."""
-    remedy = f"Make it again, or if you edited it, move {sidecar(table).name} away."
+    remedy = f"Restore it, or if you edited it on purpose, move {sidecar(table).name} away."
     with reading(table, remedy):
         rows = pd.read_csv(io.BytesIO(_text(table)), low_memory=False)
     for name in rows.select_dtypes("str"):
@@ -92,9 +92,8 @@ def check_table_path(table: Path, sweep: Record) -> None:
     if record is None:
         raise BadInput(f"{table} exists, and has no {sidecar(table).name} of a sweep. {remedy}")
     with reading(sidecar(table), remedy):
-        same = record.get("file", "") == sweep.get("file") or extends(
-            sweep["sweep"], record["sweep"]
-        )
+        same_file = "file" in sweep and sweep["file"] == record.get("file")
+        same = same_file or extends(sweep["sweep"], record["sweep"])
     if not same:
         raise BadInput(f"{table} is another sweep's table. {remedy}")
     try:
@@ -122,8 +121,8 @@ def write_table(table: Path, rows: pd.DataFrame, sweep: Record) -> Path | None:
         if _loses_rows(old, text):
             earlier = table.with_name(f"earlier-{_digest(old)}-{table.name}")
             files |= {earlier: table.read_bytes(), sidecar(earlier): sidecar(table).read_bytes()}
-    files[table] = gzip.compress(text, mtime=0) if table.suffix == ".gz" else text
     files[sidecar(table)] = json.dumps(sweep | {"checksum": _digest(text)} | provenance(), indent=1)
+    files[table] = gzip.compress(text, mtime=0) if table.suffix == ".gz" else text
     write_together(files)
     return earlier
 

@@ -87,7 +87,7 @@ def test_a_full_disk_leaves_the_table_as_it_was(monkeypatch):
     sweep("other.csv", seed=[1, 2])
     before = files()
     monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(OSError, match=r"No space.*t\.csv"):
+    with pytest.raises(OSError, match=r"No space.*t\.provenance"):
         sweep(seed=[1, 2])
     assert files() == before
 
