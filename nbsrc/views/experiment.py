@@ -178,5 +178,5 @@ def experiment(
 
 def by_run() -> alt.Color:
     """The colour encoding that tells an experiment's runs apart."""
-    legend = alt.Legend(orient="bottom", direction="vertical", labelLimit=500)
+    legend = alt.Legend(direction="vertical", labelLimit=500, symbolStrokeWidth=5, symbolOpacity=1)
     return alt.Color("run:N", title=None, legend=legend, sort=None)
