@@ -14,7 +14,7 @@ from types import SimpleNamespace, TracebackType
 from typing import Any
 
 from IPython import get_ipython
-from IPython.core.interactiveshell import ExecutionInfo, ExecutionResult, InteractiveShell
+from IPython.core.interactiveshell import ExecutionInfo, InteractiveShell
 
 from nbsrc.report.catalog import literals
 from nbsrc.rules import BadInput
@@ -53,10 +53,11 @@ class Guard:
         self.started_with, self.starting, self.fault = repr(given), True, ""
 
     def _before_cell(self, cell: ExecutionInfo) -> None:
-        if "notebook.start(" in cell.raw_cell:  # A later loop over M must not pass for the shown M.
+        # A later loop over M must not pass for the M that is shown.
+        if "notebook.start(" in (cell.raw_cell or ""):
             self.variables.update(self.shown)
 
-    def _after_cell(self, result: ExecutionResult) -> None:
+    def _after_cell(self, result: Any) -> None:
         error = result.error_before_exec or result.error_in_exec
         if self.starting:  # The notebook's own checks follow `notebook.start` in the same cell.
             self.starting = False
