@@ -10,6 +10,7 @@ import pytest
 from nbsrc.experiments import statistics
 from nbsrc.locations import PACKAGE
 from nbsrc.report.catalog import catalog
+from nbsrc.report.folder import ReportFolder
 
 pytestmark = pytest.mark.xdist_group("report")
 
@@ -58,6 +59,22 @@ def test_claims_are_unique_complete_and_indexed(smoke_report, smoke_claims):
         assert page.count(f'id="claim-{id}"') == 1
 
 
+def test_each_claim_has_a_tagged_cell_that_tests_it(smoke_report):
+    pages = ReportFolder(smoke_report).pages.values()
+    assert len(pages) == len(catalog())
+    assert [c["id"] for page in pages for c in page.claims if page.place(c["id"]) is None] == []
+
+
+def test_the_index_is_fair_to_the_authors(smoke_report):
+    index = " ".join((smoke_report / "index.html").read_text(encoding="utf-8").split())
+    assert "Three constants need correcting, four assumptions need stating, and three" in index
+    assert "None of this changes a rate of convergence or a conclusion" in index
+    gaps = re.findall(r'href="([^"]*)#claim-(\w+)"', index.partition('id="gaps"')[2])
+    assert sorted(id for _, id in gaps) == ["C3", "C7", "G3", "G6", "G7"]
+    for file, id in gaps:
+        assert f'id="claim-{id}"' in (smoke_report / file).read_text(encoding="utf-8")
+
+
 def test_all_33_theory_claims_agree_and_all_10_errata_are_confirmed(smoke_claims):
     theory = [
         c["verdict"] for id, c in smoke_claims.items() if re.match("GS-(A1|B|C)|CMS-[A-I]", id)
@@ -79,6 +96,14 @@ def test_the_papers_tally_leaves_out_our_own_claims_and_counts_none_twice(
     index = (smoke_report / "index.html").read_text(encoding="utf-8")
     tally = re.search(rf">{theirs} claims of the papers</strong>(.*?)\.", index)[1]
     assert sum(map(int, re.findall(r"\d+", tally))) == theirs
+
+
+def test_the_readmes_tally_counts_the_verdicts_of_todays_report(smoke_claims):
+    stored = json.loads((PACKAGE.parent / "reports" / "verdicts.json").read_bytes())
+    timing = {"CMS-J-time": None}  # Its verdict depends on the machine.
+    assert {c["id"]: c["verdict"] for c in stored} | timing == {
+        id: c["verdict"] for id, c in smoke_claims.items()
+    } | timing, "Run `make report`, then `python tools/update_readme.py reports/html`."
 
 
 def test_short_runs_settle_none_of_the_meta_rl_orderings(smoke_claims):
