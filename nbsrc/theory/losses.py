@@ -29,7 +29,9 @@ def jacobian(values: Tensor, points: Tensor) -> Tensor:
 
 
 def _dot(a: Tensor, b: Tensor) -> Tensor:
-    """The dot product along the last axis. torch's sum is slow on an axis of length 1 or 2."""
+    """The dot product along the last axis, of length 1 or 2. torch sums many such axes slowly."""
+    if a.numel() < 400 and b.numel() < 400:
+        return torch.linalg.vecdot(a, b)
     return reduce(torch.add, map(torch.mul, a.unbind(-1), b.unbind(-1)))
 
 
