@@ -50,7 +50,7 @@ how = {"preset": given.preset, "seed": given.seed, "out": given.out}
 # few times, takes **one** gradient step on the rewards that it got, and tries again. That step is
 # called an *update*, and the network that chooses the robot's moves is called its *policy*.
 
-# %% tags=["robots"]
+# %%
 cheetah = nbsrc.load(shipped("reports") / "results" / "cheetah")
 
 
@@ -65,6 +65,7 @@ def run_at(goal: float, updates: int) -> np.ndarray:
     return np.array(poses)
 
 
+# %% tags=["robots"]
 lanes = {}
 for title, goal, updates in [
     ("Before adapting", 0.0, 0),
