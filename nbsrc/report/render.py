@@ -75,6 +75,7 @@ def index(pages: list[Page], questions: list[Question], fault: str, preset: str)
     for claim in theirs:
         kind = "theory" if tally.is_theory(claim) else "experiments"
         groups.setdefault(f"{claim['paper']}: {kind}", []).append(claim)
+    discussed = {id: page.link(id) for page in pages for id in gaps(page)}
     return _render(
         "index.html",
         "index.html",
@@ -91,7 +92,7 @@ def index(pages: list[Page], questions: list[Question], fault: str, preset: str)
         errata={kind: [by_id[id] for id in kind.ids if id in by_id] for kind in errata.KINDS},
         errata_ids=errata.ERRATA,
         errata_text=errata.summary(claims),
-        gaps={id: (errata.GAPS[id], page.link(id)) for page in pages for id in gaps(page)},
+        gaps={id: (text, discussed[id]) for id, text in errata.GAPS.items() if id in discussed},
         png=lambda content: f"data:image/png;base64,{base64.b64encode(content).decode()}",
     )
 
