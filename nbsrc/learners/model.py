@@ -8,7 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from nbsrc.learners.normalisation import SupportStatistics, batch_norms, is_pretrained_and_frozen
+from nbsrc.learners.normalisation import (
+    SupportStatistics,
+    WarmStart,
+    batch_norms,
+    is_pretrained_and_frozen,
+)
 from nbsrc.learners.shortcuts import no_shortcuts, plain_copy
 from nbsrc.parameters import BadInput
 from nbsrc.problems.networks import ConvNet, Perceptron, is_plain_perceptron
@@ -44,7 +49,7 @@ class FunctionalModel:
     """Works on a copy, so the user's module never changes. No pass changes any tensor either.
 
     Frozen parameters and buffers are constants. Dropout acts in training only. Batch norms
-    normalise queries by the support's statistics, so that no query sees another. The paper's own
+    normalise queries by `SupportStatistics`, so that no query sees another. The paper's own
     network is exempt, and so is a layer that keeps running statistics which it brought along. With
     `keep_statistics`, every layer that has such statistics keeps them.
     """
@@ -70,6 +75,8 @@ class FunctionalModel:
         kept = {k for k in norms if k in self._resting and norms[k].running_mean is not None}
         self._support_norms = set(norms) - kept
         self.fixed_statistics = [name for name in self.buffers if name.rpartition(".")[0] in kept]
+        # A convolution, which is what the built-in network normalises, is never constant.
+        self._bounded = not keep_statistics and not isinstance(module, ConvNet)
         self.transductive = isinstance(module, ConvNet) and module.transductive
         self.set_training(False)
 
@@ -145,7 +152,7 @@ class FunctionalModel:
         return {k: v if k in self.frozen else v.clone() for k, v in params.items()}
 
     def _forward(self, params: Params, x: Tensor, support: Tensor | None = None) -> Tensor:
-        params, x, statistics = self._scratch(params), x.clone(), SupportStatistics()
+        params, x, statistics = self._scratch(params), x.clone(), SupportStatistics(self._bounded)
         with self._borrowed() as module, statistics if self._needs_support else nullcontext():
             if support is not None:
                 functional_call(module, params, (support.clone(),))
@@ -162,10 +169,10 @@ class FunctionalModel:
     def _cast(self, x: Tensor, params: Params) -> Tensor:
         return x.to(params[self.trained[0]]) if x.is_floating_point() else x
 
-    def buffers_after(self, params: Params, x: Tensor) -> Params:
+    def buffers_after(self, params: Params, x: Tensor, iteration: int = 1) -> Params:
         """The buffers as a plain PyTorch pass over x [example, ...] would leave them."""
         params = self._scratch({name: params[name] for name in self.names})
-        with self._borrowed() as module, torch.no_grad():
+        with self._borrowed() as module, torch.no_grad(), WarmStart(iteration):
             functional_call(module, params, (self._cast(x, params).clone(),))
         return {name: params[name].detach() for name in self.buffers}
 

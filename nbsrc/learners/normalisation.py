@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +10,10 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.overrides import TorchFunctionMode
 
 from nbsrc.parameters import BadInput
+
+# Running statistics count for as much as this many values of the support. Ten rows of a table say
+# little about a mean, and a few images, with hundreds of values for each channel, say a lot.
+PRIOR = 100
 
 
 def batch_norms(module: nn.Module) -> dict[str, _BatchNorm]:
@@ -26,18 +30,64 @@ def is_pretrained_and_frozen(layer: _BatchNorm) -> bool:
     return seen_data and (frozen or not layer.training)
 
 
+class Moments(NamedTuple):
+    """Of each channel, from `count` values."""
+
+    mean: Tensor
+    variance: Tensor
+    count: int
+
+
+def _moments(x: Tensor, running_mean: Tensor | None, running_var: Tensor | None) -> Moments:
+    """Those of a batch, pooled with running statistics as if these came from `PRIOR` values."""
+    mean, count = x.mean(axes := [0, *range(2, x.ndim)], keepdim=True), x.numel() // x.shape[1]
+    variance = (x - mean).square().mean(axes, keepdim=True)
+    if running_mean is None or running_var is None:
+        if count == 1:
+            raise BadInput(
+                "Batch norm without running statistics needs at least 2 examples to adapt on."
+            )
+        return Moments(mean, variance, count)
+    share, gap = PRIOR / (PRIOR + count), running_mean.view_as(mean) - mean
+    variance = (1 - share) * (variance + share * gap.square()) + share * running_var.view_as(mean)
+    return Moments(mean + share * gap, variance, count + PRIOR)
+
+
+class WarmStart(TorchFunctionMode):
+    """In its block, running statistics average their first batches alike.
+
+    With its momentum alone, a layer would take tens of iterations to forget its starting 0 and 1.
+    `batch` counts from 1.
+    """
+
+    def __init__(self, batch: int) -> None:
+        super().__init__()
+        self.batch = batch
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is nn.functional.batch_norm:
+            kwargs = kwargs | {"momentum": max(kwargs["momentum"], 1 / self.batch)}
+        return func(*args, **(kwargs or {}))
+
+
 class SupportStatistics(TorchFunctionMode):
     """In its block, a batch norm that would use its batch's statistics uses the support's.
+
+    They are pooled with the layer's running statistics, if it has any. Without those, a unit that
+    is constant on the support would divide a query by nearly zero. So if `bounded`, a query lies
+    at most as far out as it could by joining the support's n values: √n standard deviations.
 
     Pass the support through the model, set `on_queries`, and pass the queries. It takes the place
     of the function `batch_norm`, not of the layers, so their subclasses and hooks still act.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, bounded: bool) -> None:
         super().__init__()
-        self.on_queries = False
+        self.bounded, self.on_queries = bounded, False
         # A queue for each layer, since one may be used more than once in a pass.
-        self._seen: dict[int, deque[tuple[Tensor, Tensor]]] = defaultdict(deque)
+        self._seen: dict[int, deque[Moments]] = defaultdict(deque)
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -60,14 +110,14 @@ class SupportStatistics(TorchFunctionMode):
             return nn.functional.batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
         seen = self._seen[id(weight if running_mean is None else running_mean)]
         if self.on_queries and seen:  # Stochastic depth may have skipped it on the support.
-            variance, mean = seen.popleft()
-        elif x.numel() == x.shape[1]:
-            raise BadInput("Batch norm needs at least 2 examples to adapt on, but it has 1.")
+            mean, variance, count = seen.popleft()
+            if self.bounded and running_mean is None:
+                reach = (count * (variance + eps)).sqrt()
+                x = x.clamp(mean - reach, mean + reach)
         else:
-            mean = x.mean(axes := [0, *range(2, x.ndim)], keepdim=True)
-            variance = (x - mean).square().mean(axes, keepdim=True)
+            mean, variance, _ = moments = _moments(x, running_mean, running_var)
             if not self.on_queries:
-                seen.append((variance, mean))
+                seen.append(moments)
         scale, shift = (variance + eps).rsqrt(), torch.zeros_like(mean)
         if weight is not None:
             scale = scale * weight.view_as(mean)

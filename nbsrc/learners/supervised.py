@@ -214,7 +214,7 @@ class SupervisedLearner(Learner):
         params, fixed = self.split(self._state["parameters"])
         self.network.set_training(True)
         if self.habits.updates_buffers:
-            self._update_buffers(joined(halves).x[0], iteration)
+            self._update_buffers(joined(halves).x, iteration)
         plain = Autograd(self, fixed, self._groups(*halves))
         return (
             params,
@@ -225,8 +225,9 @@ class SupervisedLearner(Learner):
     def _update_buffers(self, x: Tensor, iteration: int) -> None:
         """Once an iteration, as in plain PyTorch. All other passes work on copies of them."""
         params = self._state["parameters"]
+        x = x[0] if self.problem.episode_memory else x.flatten(0, 1)  # All episodes, if they fit.
         with torch_seeded(generator(self.seed, "step", iteration, 1), self.device):
-            buffers = self.network.buffers_after(params, x.to(self.device))
+            buffers = self.network.buffers_after(params, x.to(self.device), iteration)
         self._state["parameters"] = params | buffers
 
     def inner_loop(self, loss: TaskLoss, w: Params, settings: Settings, steps: int = 1) -> Params:

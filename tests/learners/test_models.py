@@ -13,7 +13,9 @@ from torch.utils.checkpoint import checkpoint
 
 import nbsrc
 from nbsrc.determinism import generator
+from nbsrc.learners.model import FunctionalModel
 from nbsrc.runs.recipe import resolve
+from nbsrc.tensors import per_task
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
 
@@ -106,6 +108,7 @@ ORDINARY = {
     "hard sigmoid": lambda: around(nn.Hardsigmoid(inplace=True)),
     "squeeze": lambda: around(Net(lambda m, x: x[..., None].squeeze())),
 }
+POOLED = ["batch norm", "batch norm's subclass"]  # These pool their statistics: see below.
 
 
 def built(make):
@@ -122,7 +125,7 @@ def train(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("kind", ORDINARY)
+@pytest.mark.parametrize("kind", [kind for kind in ORDINARY if kind not in POOLED])
 def test_joint_training_is_a_plain_pytorch_loop(train, kind):
     run, model = train(built(ORDINARY[kind]), "joint", M=1, lr=0.03), built(ORDINARY[kind])
     optimizer, losses = torch.optim.Adam(model.parameters(), 0.03), []
@@ -168,9 +171,10 @@ def test_a_trained_model_adapts_and_predicts_each_query_alone_and_nothing_change
 
 
 SAME_AS = {
-    "running statistics": (
-        lambda: around(nn.BatchNorm1d(8)).eval(),
-        lambda: around(nn.BatchNorm1d(8, track_running_stats=False)),
+    "untrained": (lambda: around(nn.BatchNorm1d(8)).eval(), lambda: around(nn.BatchNorm1d(8))),
+    "subclass": (
+        lambda: around(NormThenAbs(8)),
+        lambda: around(nn.BatchNorm1d(8), Net(lambda m, x: x.abs())),
     ),
     "frozen": (
         lambda: around(pretrained().requires_grad_(False)),
@@ -261,9 +265,29 @@ def test_first_order_maml_needs_no_second_derivative(train):
     assert train(bag_of_words(), second_order=False).status == "finished"
 
 
-def test_batch_norm_is_refused_one_example(train):
+def test_batch_norm_pools_the_support_with_a_hundred_values_of_its_running_statistics():
+    layer, support, query = pretrained(), torch.randn(10, 8), torch.randn(3, 8)
+    stand_ins = layer.running_mean + torch.tensor([[-1], [1]] * 50) * layer.running_var.sqrt()
+    variance, mean = torch.var_mean(torch.cat([support, stand_ins]), 0, correction=0)
+    network = FunctionalModel(layer)
+    found = network(per_task(network.tensors(), 1), {}, query[None], support[None])
+    torch.testing.assert_close(found[0], (query - mean) / (variance + layer.eps).sqrt())
+
+
+def test_running_statistics_keep_nothing_of_their_start(train):
+    small = Net(lambda m, x: x / 100 + 5)
+    run = train(nn.Sequential(small, nn.BatchNorm1d(4), around()), N=1)
+    np.testing.assert_allclose(run.parameters["1.running_mean"], 5, atol=0.01)
+    np.testing.assert_allclose(run.parameters["1.running_var"], 1e-4, rtol=0.5)
+
+
+def test_without_running_statistics_a_constant_support_blows_up_no_query(train):
+    layer = nn.BatchNorm1d(1, track_running_stats=False)
+    network, query = FunctionalModel(layer), torch.tensor([[[-1.0], [1.0]]])
+    found = network(per_task(network.tensors(), 1), {}, query, torch.zeros(1, 9, 1))
+    assert found.flatten().tolist() == pytest.approx([-3, 3])  # √9, where 1/√ε would be 316.
     with pytest.raises(nbsrc.BadInput, match=r"'1' \(BatchNorm1d\).* at least 2 examples"):
-        train(around(nn.BatchNorm1d(8)), N=1)
+        train(around(nn.BatchNorm1d(8, track_running_stats=False)), N=1)
 
 
 def test_a_parameter_that_is_never_used_is_named_and_the_rest_learn(train):
