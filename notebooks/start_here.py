@@ -267,12 +267,13 @@ notebook.conclude(
 # <details><summary>Solution</summary>
 #
 # Before an update it runs at one speed for all goals, and training has put that speed near the
-# middle. So the update has more to repair at 0.2 m/s.
+# middle. So the update has more to repair at 0.2 m/s. At 1.5 m/s it even does harm:
+# its size is fixed, so it also moves a policy that was already good.
 #
 # ```python
 # scores = cheetah.evaluate(tasks=[0.2, 1.5]).pivot_table("score", "task", "updates")
 # slow, middle = scores[1] - scores[0]
-# assert slow > middle
+# assert slow > 0 > middle
 # ```
 #
 # </details>
