@@ -184,7 +184,10 @@ def each_call(**settings: object) -> dict[str, float]:
         grid = {"problem": problem, "method": "drs-trpo", "seed": [1, 2]} | settings
         times["sweep"] = seconds(nbsrc.sweep, grid, **how)
         methods = ["drs-ppo", "trpo-maml"]
-        times["compare"] = seconds(nbsrc.compare, problem, methods, seeds=2, **how, **settings)
+        few_candidates = {"lr": 1e-3, "max_kl": 0.1, "updates": 1, "stop_early": False}
+        times["compare"] = seconds(
+            nbsrc.compare, problem, methods, 2, **how, **few_candidates, **settings
+        )
     return times
 
 

@@ -71,6 +71,7 @@ def width(feature: Description) -> int:
     return len(feature.get("levels", "1")) + feature["flags_gaps"]
 
 
+@np.errstate(over="ignore")  # The caller finds an infinity where it matters.
 def encode(features: list[Description], columns: list[pd.Series]) -> tuple[np.ndarray, np.ndarray]:
     """Each feature sets one input in each row. This gives its place and its value, [row, feature].
 

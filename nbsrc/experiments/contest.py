@@ -1,103 +1,92 @@
-"""The plan behind `compare`, which is fair by construction.
+"""One run of `compare`: tune a method on validation tasks, and only then test it.
 
-All methods get the same samples, seeds, tasks and episodes. Each run picks its rate of adaptation
-from the same candidates on validation tasks, and only then meets the test tasks.
+The search takes one setting at a time, which needs a tenth of the evaluations of the whole grid.
+Each evaluation tries all numbers of updates, since the fewer come free with the most.
 """
 
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from statistics import median_high
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from nbsrc.determinism import generator
-from nbsrc.experiments.pipeline import Pipeline, Scored
+from nbsrc.experiments.jobs import scores_of, training_job
 from nbsrc.experiments.plan import LAST, Evaluation
-from nbsrc.methods.inner_step import gradient_step
-from nbsrc.methods.method import METHODS, Method
-from nbsrc.methods.weighting import fixed_weights
 from nbsrc.parameters import BadInput
 from nbsrc.problems.problem import Problem
 from nbsrc.problems.rl import RLProblem
-from nbsrc.runs.recipe import Recipe, find_method, find_problem, for_method, resolve
+from nbsrc.problems.table import Table
+from nbsrc.runs.recipe import Recipe
+from nbsrc.runs.run import Run
 from nbsrc.runs.training import Diverged
+from nbsrc.tensors import Overflow
 
-CANDIDATES = (0.1, 0.3, 1, 3, 10)  # Times MAML's own rate. Not adapting at all is a candidate too.
 TWIN = " (uniform)"
+# A split's tasks share about this many tasks' worth of episodes, so that more tasks cost no more.
+VALIDATION_EFFORT, TEST_EFFORT = 4, 6
 
 
-class Entrant(NamedTuple):
-    """A method's run, and the rate that its candidates multiply."""
+@dataclass(frozen=True)
+class Entrant:
+    """A method, with the candidates for each of its settings. The first of each is the default."""
 
     recipe: Recipe
-    base_alpha: float
+    searched: str | None  # The setting that takes a training run for each value, such as lr,
+    values: tuple[Any, ...]  # and those values.
+    stops: tuple[int, ...]  # Iterations at which it may stop, from the last one down.
+    alphas: tuple[float, ...]
+    updates: tuple[int, ...]
+    budgets: dict[int, int]  # For each number of samples that is reported, its iteration.
+    higher_is_better: bool
+    is_baseline: bool = False
+    episodes_are_given: bool = False
+    options: dict[str, Any] = field(default_factory=dict)  # For every evaluation.
+
+    def on(self, problem: Problem, seed: int) -> Self:
+        """The same entrant, in one fold and with one seed."""
+        return replace(self, recipe=replace(self.recipe, problem=problem, seed=seed))
+
+    def recipe_with(self, value: Any) -> Recipe:
+        """The run that has this value of the searched setting."""
+        changes = {self.searched: value} if self.searched else {}
+        return replace(self.recipe, settings=self.recipe.settings.replace(**changes))
+
+
+class Pick(NamedTuple):
+    """One candidate for each setting."""
+
+    value: Any
+    stop: int
+    alpha: float
+    updates: int
 
 
 class TestedRun(NamedTuple):
-    """A finished run: its picked rate, its mean on validation tasks, and its test scores."""
+    """A run with its pick, the pick's mean on validation tasks, and its scores on test tasks."""
 
     path: Path
-    alpha: float
+    pick: Pick
     validation: float
     tasks: pd.DataFrame  # samples, task, frequency, before, and two independent scores a and b.
 
 
-def _uniform_twin(method: Method) -> Method:
-    plain = method.name.removeprefix("tr-")
-    if method.name in METHODS:
-        return METHODS[plain]
-    return method.replace(name=f"{plain}-uniform", weigh=fixed_weights)
-
-
-def entrants(
-    problem: str | Problem, methods: list[str | Method], preset: str, given: dict[str, Any]
-) -> dict[str, Entrant]:
-    """An entrant for each label, all with equal samples. `given` holds `train`'s other arguments.
-
-    Where task frequencies are skewed, a tr- method brings its uniformly sampled twin, which shows
-    what comes from sampling and what from the weights.
-    """
-    problem, listed = find_problem(problem), methods if isinstance(methods, list | tuple) else []
-    found = {method.name: method for method in (find_method(m, problem) for m in listed)}
-    if not 2 <= len(found) == len(listed):
-        raise BadInput(f"methods must be a list of two or more different methods, not {methods!r}.")
-    if given.get("checkpoints") is not None:
-        raise BadInput("compare takes no checkpoints: it keeps one at each quarter of the budget.")
-
-    def recipe_of(method: Method, **changes: Any) -> Recipe:
-        return resolve(problem, method, preset, **for_method(given, method, listed) | changes)
-
-    recipes = {name: recipe_of(method) for name, method in found.items()}
-    learners = {name: recipe.learner() for name, recipe in recipes.items()}
-    cost = {name: learner.samples_per_iteration for name, learner in learners.items()}
-    skewed = np.ptp(next(iter(learners.values())).problem.frequencies()) > 1e-12
-    for name, method in found.items():
-        if skewed and given.get("sampling") != "uniform" and hasattr(method.weigh, "update"):
-            label = name.removeprefix("tr-") + TWIN
-            recipes[label], cost[label] = (
-                recipe_of(_uniform_twin(method), sampling="uniform"),
-                cost[name],
-            )
-    dearest = max(cost, key=cost.__getitem__)
-    budget = cost[dearest] * recipes[dearest].settings.iterations
-    maml = Method("MAML", adapt=gradient_step, outer=next(iter(found.values())).outer)
-    base_alpha, chosen = recipe_of(maml, model=None).settings.alpha, {}
-    for label, recipe in recipes.items():
-        sized = recipe.settings.replace(iterations=budget // cost[label], checkpoints=5)
-        own_alpha = recipe.settings.alpha if "alpha" in recipe.method.settings else base_alpha
-        chosen[label] = Entrant(replace(recipe, settings=sized), own_alpha)
-    return chosen
-
-
-def _common_tasks(recipe: Recipe, split: str) -> dict[str, Any]:
-    """`evaluate`'s arguments under which every run of an RL problem meets the same named tasks."""
-    problem, s = recipe.problem, recipe.settings
-    if not isinstance(problem, RLProblem):
-        return {"split": split}
-    if groups := len(problem.tasks(split)):
-        return {"split": split, "episodes": s.episodes or -(-s.tasks // groups)}
-    return {"split": split, "tasks": problem.draw(generator(0, split), s.tasks, split)}
+def _common_tasks(entrant: Entrant, split: str) -> dict[str, Any]:
+    """`evaluate`'s arguments under which all entrants meet the same tasks, and not too often."""
+    problem, s = entrant.recipe.problem, entrant.recipe.settings
+    if isinstance(problem, RLProblem):
+        if groups := len(problem.tasks(split)):
+            return {"episodes": s.episodes or -(-s.tasks // groups)}
+        return {"tasks": problem.draw(generator(0, split), s.tasks, split)}
+    if entrant.episodes_are_given or (split == "test" and not isinstance(problem, Table)):
+        return {}
+    count = len(problem.prepared(s, entrant.recipe.seed).tasks(split))
+    effort = s.episodes * (TEST_EFFORT if split == "test" else VALIDATION_EFFORT)
+    episodes = min(s.episodes, -(-effort // count))
+    return {"episodes": episodes} | ({} if split == "test" else {"tasks": min(count, 2 * effort)})
 
 
 def _frequencies(problem: Problem, split: str, count: int) -> np.ndarray:
@@ -107,64 +96,111 @@ def _frequencies(problem: Problem, split: str, count: int) -> np.ndarray:
     return np.full(count, 1 / count)
 
 
-def _by_updates(scores: pd.DataFrame, column: str = "score") -> pd.DataFrame:
-    """Scores by task (rows) and number of updates (columns)."""
-    return scores.pivot(index="task", columns="updates", values=column).loc[scores["task"].unique()]
+class _Contest:
+    """An entrant's runs, by their value of the searched setting, and the picks that were tried."""
+
+    def __init__(self, entrant: Entrant, out: Path, device: str) -> None:
+        self.entrant, self.out, self.device = entrant, out, device
+        self.runs: dict[Any, Run] = {}
+        self.failure: Diverged | None = None
+        self.tasks = {split: _common_tasks(entrant, split) for split in ("validation", "test")}
+        self.tried: dict[Pick, float] = {}
+
+    def train(self, value: Any, until: int | None = None) -> bool:
+        """Bring a run to an iteration, or to its end. One that diverges is dropped."""
+        recipe = self.entrant.recipe_with(value)
+        try:
+            path = training_job(recipe, self.out, self.device, until)
+        except Diverged as failure:
+            self.failure = self.failure or failure
+            self.tried = {pick: mean for pick, mean in self.tried.items() if pick.value != value}
+            return False
+        self.runs[value] = Run(path, recipe.problem, recipe.model, recipe.method)
+        return True
+
+    def scores(self, pick: Pick, split: str, updates: Iterable[int], **more: Any) -> pd.DataFrame:
+        """Scores by task (rows) and number of updates (columns)."""
+        arguments = {"split": split, "alpha": pick.alpha, "updates": sorted(set(updates))} | more
+        evaluation = Evaluation(split, LAST, arguments | self.tasks[split] | self.entrant.options)
+        rows = scores_of(self.runs[pick.value], evaluation, pick.stop, self.device)
+        if rows.empty:
+            raise BadInput(f"AUC needs both classes within a task, which no {split} task has.")
+        return rows.pivot(index="task", columns="updates", values="score").loc[
+            rows["task"].unique()
+        ]
+
+    def attempt(self, value: Any, stop: int, alpha: float) -> None:
+        """Note the mean on validation tasks, after each number of updates."""
+        try:
+            table = self.scores(Pick(value, stop, alpha, 0), "validation", self.entrant.updates)
+        except Overflow:  # A rate that overflows is simply not the best.
+            return
+        means = _frequencies(self.entrant.recipe.problem, "validation", len(table)) @ table
+        self.tried |= {Pick(value, stop, alpha, k): mean for k, mean in means.items()}
+
+    def best(self, picks: Iterable[Pick]) -> Pick:
+        """Of equally good picks, the first that was tried."""
+        if not (picks := list(picks)):
+            raise self.failure or Overflow(
+                "adapting overflowed on the validation tasks at every rate"
+            )
+        return (max if self.entrant.higher_is_better else min)(picks, key=self.tried.__getitem__)
+
+    def tune(self) -> Pick:
+        """Search the rate of adaptation, then the setting that needs training, then the stop.
+
+        Rival values of that setting train for half the budget, and only the best one goes on.
+        """
+        entrant, alphas = self.entrant, self.entrant.alphas
+        last = entrant.stops[0]
+        halfway = last // 2 or last if len(entrant.values) > 1 else last
+        for value in entrant.values:
+            for alpha in alphas if self.train(value, halfway) else ():
+                self.attempt(value, halfway, alpha)
+            if adapting := [pick for pick in self.tried if pick.updates]:
+                alphas = (self.best(adapting).alpha,)
+        while not self.train(value := self.best(self.tried).value):
+            pass
+        for stop in [stop for stop in entrant.stops if stop != halfway]:
+            self.attempt(value, stop, alphas[0])
+        return self.best(p for p in self.tried if p.value == value and p.stop in entrant.stops)
+
+    def test(self, final: Pick, samples: int) -> pd.DataFrame:
+        """The scores of the run's best pick within a budget."""
+        most, recipe = self.entrant.budgets[samples], self.entrant.recipe
+        within = [pick for pick in self.tried if pick.value == final.value and pick.stop <= most]
+        pick = (
+            final
+            if final.stop <= most
+            else self.best(within)
+            if within
+            else final._replace(stop=most)
+        )
+        a = self.scores(pick, "test", [0, pick.updates])
+        b = self.scores(pick, "test", [0, pick.updates], seed=recipe.seed ^ 2**31)
+        tasks = pd.DataFrame({"a": a[pick.updates], "b": b[pick.updates]}).dropna()
+        tasks = tasks.loc[[task for task in a.index if task in tasks.index]]
+        frequency = _frequencies(recipe.problem, "test", len(tasks))
+        before = (a[0] + b[0]) / 2
+        return tasks.assign(before=before, frequency=frequency, samples=samples).reset_index()
 
 
-def _candidates(entrant: Entrant) -> list[Evaluation]:
-    rates = [entrant.base_alpha * factor for factor in CANDIDATES]
-    if not entrant.recipe.method.adapts_by_gradient_step:  # It may move even at a rate of zero.
-        rates.append(0.0)
-    tasks = _common_tasks(entrant.recipe, "validation")
-    return [Evaluation("validation", LAST, tasks | {"alpha": alpha}) for alpha in rates]
+def tune_and_test(entrant: Entrant, out: Path, device: str) -> TestedRun:
+    """Train an entrant's runs, pick its settings, and test it. Raises Diverged."""
+    contest, recipe = _Contest(entrant, out, device), entrant.recipe
+    try:
+        pick = contest.tune()
+        tasks = pd.concat([contest.test(pick, samples) for samples in entrant.budgets])
+    except Overflow as error:
+        path = next(iter(contest.runs.values())).path
+        raise Diverged(f"{recipe.method.name} with seed {recipe.seed}: {error}", path) from None
+    return TestedRun(contest.runs[pick.value].path, pick, contest.tried[pick], tasks)
 
 
-def _best_rate(entrant: Entrant, tried: list[Scored]) -> tuple[float, float]:
-    """The candidate with the best mean on validation tasks, and that mean."""
-    problem, means = entrant.recipe.problem, dict[float, float]()
-    for evaluation, _, scores in tried:
-        if not isinstance(scores, Exception):  # A rate that overflows is simply not the best.
-            table = _by_updates(scores).to_numpy()
-            unadapted, *_, adapted = _frequencies(problem, "validation", len(table)) @ table
-            means |= {0.0: unadapted} if entrant.recipe.method.adapts_by_gradient_step else {}
-            means[evaluation.arguments["alpha"]] = adapted
-    if not means:
-        raise BadInput(f"Every rate near alpha={entrant.base_alpha:g} overflows. Give a lower one.")
-    return (max if problem.higher_is_better else min)(means.items(), key=lambda pair: pair[1])
-
-
-def _test(recipe: Recipe, alpha: float) -> Evaluation:
-    """At a quarter of the budget, at half, and at the end."""
-    at = tuple(sorted({recipe.settings.iterations * k // 4 for k in (1, 2, 4)} - {0}))
-    return Evaluation("test", at, _common_tasks(recipe, "test") | {"alpha": alpha}, twice=True)
-
-
-def _test_scores(problem: Problem, scores: pd.DataFrame) -> pd.DataFrame:
-    a, b = _by_updates(scores), _by_updates(scores, "again")
-    tasks = pd.DataFrame({"a": a.iloc[:, -1], "b": b.iloc[:, -1], "before": (a[0] + b[0]) / 2})
-    frequency = _frequencies(problem, "test", len(a))
-    return tasks.reset_index().assign(frequency=frequency, samples=scores["samples"].iloc[0])
-
-
-def hold(entered: list[Entrant], pipeline: Pipeline) -> list[TestedRun | Diverged]:
-    """Train every entrant, pick its rate, and test it. The pipeline must be strict."""
-    runs = pipeline.train(entrant.recipe for entrant in entered)
-    finished = [entrant for entrant in entered if isinstance(runs[entrant.recipe], Path)]
-    plan = {entrant.recipe: _candidates(entrant) for entrant in finished}
-    tried = pipeline.score(plan, runs, "Tuning", job_per_run=True)
-    picks = {entrant.recipe: _best_rate(entrant, tried[entrant.recipe]) for entrant in finished}
-    plan = {recipe: [_test(recipe, alpha)] for recipe, (alpha, _) in picks.items()}
-    tested = pipeline.score(plan, runs, "Testing", job_per_run=True)
-
-    def outcome(recipe: Recipe) -> Any:
-        if not isinstance(path := runs[recipe], Path):
-            return path
-        frames = []
-        for *_, scores in tested[recipe]:
-            if isinstance(scores, Exception):
-                return Diverged(f"{recipe.method.name} with seed {recipe.seed}: {scores}", path)
-            frames.append(_test_scores(recipe.problem, scores))
-        return TestedRun(path, *picks[recipe], pd.concat(frames))
-
-    return [outcome(entrant.recipe) for entrant in entered]
+def usual_pick(entrant: Entrant, runs: Iterable[TestedRun]) -> Pick:
+    """Each setting's median over several runs' picks."""
+    values, *others = zip(*(run.pick for run in runs), strict=True)
+    # A baseline lists its choices from the simplest model up.
+    choices = getattr(entrant.recipe.method.outer, "choices", ()) or sorted(entrant.values)
+    choices = choices if len(entrant.values) > 1 else entrant.values
+    return Pick(choices[median_high(map(choices.index, values))], *map(median_high, others))

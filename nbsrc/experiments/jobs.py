@@ -24,9 +24,9 @@ WATCH: ContextVar[Report | bool] = ContextVar("watch", default=False)
 """The `progress` of the jobs that run in this context. It may raise to stop one half way."""
 
 
-def training_job(recipe: Recipe, out: Path, device: str) -> Path:
-    """Finish a run on one thread, and return its folder."""
-    return complete(recipe, out, workers=1, device=device, progress=WATCH.get())
+def training_job(recipe: Recipe, out: Path, device: str, until: int | None = None) -> Path:
+    """Finish a run on one thread, or bring it to the checkpoint `until`. Returns its folder."""
+    return complete(recipe, out, workers=1, device=device, progress=WATCH.get(), until=until)
 
 
 def scoring_job(
@@ -37,13 +37,13 @@ def scoring_job(
     results: list[pd.DataFrame | Overflow] = []
     for evaluation, checkpoint in wanted:
         try:
-            results.append(_scores(run, evaluation, checkpoint, device))
+            results.append(scores_of(run, evaluation, checkpoint, device))
         except Overflow as error:
             results.append(error)
     return results
 
 
-def _scores(run: Run, evaluation: Evaluation, checkpoint: int, device: str) -> pd.DataFrame:
+def scores_of(run: Run, evaluation: Evaluation, checkpoint: int, device: str) -> pd.DataFrame:
     """`run.evaluate`'s rows with `samples`, and where they apply `again`, `weight`, `frequency`."""
     arguments = evaluation.arguments | {"checkpoint": checkpoint}
     scores = _kept(run, arguments, device)

@@ -41,26 +41,26 @@ class Pipeline:
     def train(self, recipes: Iterable[Recipe]) -> Runs:
         """Finish every run."""
         jobs = {recipe: partial(training_job, recipe, self.out, self.device) for recipe in recipes}
-        return dict(zip(jobs, self._results("Training", list(jobs.values())), strict=True))
+        return dict(zip(jobs, self.run("Training", list(jobs.values())), strict=True))
 
-    def score(
-        self, plan: Plan, runs: Runs, title: str, job_per_run: bool = False
-    ) -> dict[Recipe, list[Scored]]:
-        """Score the runs that finished. A job is one checkpoint's evaluation, or all of a run's."""
-        work = []
-        for recipe, evaluations in plan.items():
-            if isinstance(path := runs[recipe], Path):
-                wanted = [(e, at) for e in evaluations for at in e.checkpoints(recipe)]
-                groups = [wanted] if job_per_run else [[one] for one in wanted]
-                work += [(recipe, path, group) for group in groups]
-        results = self._results(title, [partial(scoring_job, *job, self.device) for job in work])
+    def score(self, plan: Plan, runs: Runs, title: str) -> dict[Recipe, list[Scored]]:
+        """Score the runs that finished. A job is one evaluation of one checkpoint."""
+        work = [
+            (recipe, path, [(evaluation, at)])
+            for recipe, evaluations in plan.items()
+            if isinstance(path := runs[recipe], Path)
+            for evaluation in evaluations
+            for at in evaluation.checkpoints(recipe)
+        ]
+        results = self.run(title, [partial(scoring_job, *job, self.device) for job in work])
         scored: dict[Recipe, list[Scored]] = {recipe: [] for recipe in plan}
-        for (recipe, _, group), result in zip(work, results, strict=True):
-            each = [result] * len(group) if isinstance(result, Exception) else result
-            scored[recipe] += [Scored(*what, rows) for what, rows in zip(group, each, strict=True)]
+        for (recipe, _, [what]), result in zip(work, results, strict=True):
+            scores = result if isinstance(result, Exception) else result[0]
+            scored[recipe].append(Scored(*what, scores))
         return scored
 
-    def _results(self, title: str, jobs: list[Job]) -> list[Any]:
+    def run(self, title: str, jobs: list[Job]) -> list[Any]:
+        """What each job returned or raised, in the jobs' order."""
         results = {}
         with reporter(self.progress, title, at_once=self.pool.width) as report:
             for index, result in self.pool.run(dict(enumerate(jobs))):

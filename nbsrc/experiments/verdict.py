@@ -1,109 +1,200 @@
-"""Which method is ahead, on the mean and on the worst task, and how sure that is."""
+"""A comparison in words: what to use, how much better it is, and what happens to the worst task."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
-from nbsrc.experiments.statistics import CONFIDENCE, Interval, mean_interval, worst_score
+from nbsrc.experiments.contest import Entrant, Pick
+from nbsrc.experiments.leads import Estimate, Standings
 
-STATISTICS = {"mean": "on the mean", "worst": "on the worst task"}
-
-
-def per_run(by_task: pd.DataFrame, higher_is_better: bool) -> pd.DataFrame:
-    """Each method, seed and budget's `mean` and `worst`, from two independent scores a and b."""
-
-    def statistics(tasks: pd.DataFrame) -> pd.Series:
-        a, b = tasks["a"].to_numpy(), tasks["b"].to_numpy()
-        worst = worst_score(a, b, higher_is_better)
-        return pd.Series({"mean": tasks["frequency"] @ (a + b) / 2, "worst": worst})
-
-    return (
-        by_task.groupby(["method", "seed", "samples"], sort=False).apply(statistics).reset_index()
-    )
+# A true lead of this many 95% margins is found four times in five: (1.96 + 0.84) / 1.96.
+DETECTABLE = 1.43
 
 
-def summarise(scores: pd.DataFrame) -> pd.DataFrame:
-    """Each method's statistics at the full budget, with 95% intervals over seeds."""
-    final = scores[scores["samples"] == scores["samples"].max()].groupby("method", sort=False)
-    rows = {m: [x for name in STATISTICS for x in mean_interval(own[name])] for m, own in final}
-    columns = [name + end for name in STATISTICS for end in ("", "_low", "_high")]
-    return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("method")
+def number(value: float) -> str:
+    """Three digits, and no exponent where a reader would expect none."""
+    return f"{float(f'{value:.3g}'):,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
-class Standing(NamedTuple):
-    """The method with the best average, and its lead over each other one."""
+def _with_interval(estimate: Estimate) -> str:
+    lead, low, high = estimate.interval()
+    span = "" if math.isnan(low) else f" (95% interval {number(low)} to {number(high)})"
+    return number(lead) + span
 
-    leader: str
-    leads: dict[str, Interval]
+
+def _listing(names: list[str], word: str) -> str:
+    if len(names) > 3:
+        names = [*names[:2], f"{len(names) - 2} others"]
+    return f" {word} ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`listed` are the methods to choose from. Any others in `standings` are there as a check."""
+
+    standings: Standings
+    listed: list[str]
+    baselines: Collection[str]
+    metric: str
+
+    def __str__(self) -> str:
+        return f"{self.what_to_use()} {self.how_much_better()} {self.worst_task()}"
 
     @property
-    def rivals(self) -> list[str]:
-        """The methods that the leader is not surely ahead of."""
-        return [method for method, lead in self.leads.items() if lead.sign < 1]
+    def leader(self) -> str:
+        """The listed method with the best mean."""
+        return self.standings.ranked(self.listed)[0]
 
-
-def standing(scores: pd.DataFrame, statistic: str, higher_is_better: bool) -> Standing:
-    """Paired intervals over the seeds of one budget.
-
-    They are widened (Bonferroni) for every pair of methods and both statistics, so that among
-    equal methods the chance of naming any winner at all is at most 1 − CONFIDENCE.
-    """
-    merit = scores.pivot(index="seed", columns="method", values=statistic) * (
-        1 if higher_is_better else -1
-    )
-    leader, *others = merit.mean().sort_values(ascending=False, kind="stable").index
-    level = 1 - (1 - CONFIDENCE) / (len(STATISTICS) * max(1, math.comb(merit.shape[1], 2)))
-    return Standing(
-        leader, {m: mean_interval((merit[leader] - merit[m]).dropna(), level) for m in others}
-    )
-
-
-def sentence(scores: pd.DataFrame, higher_is_better: bool) -> str:
-    """The answer in words."""
-    budgets = scores.groupby("samples").filter(
-        lambda own: own["method"].nunique() == scores["method"].nunique()
-    )
-    parts, changes = [], []
-    for statistic, where in STATISTICS.items():
-        *earlier, (samples, final) = [
-            (n, standing(own, statistic, higher_is_better)) for n, own in budgets.groupby("samples")
-        ]
-        if final.rivals:
-            beaten = ", ".join(method for method in final.leads if method not in final.rivals)
-            part = (
-                f"{where}, cannot tell yet between {final.leader} and {' or '.join(final.rivals)}"
+    def what_to_use(self) -> str:
+        """The advice, how sure it is, and whether a baseline would serve better."""
+        standings, leader = self.standings, self.leader
+        if rivals := standings.rivals(self.listed):
+            lead = standings.lead(leader, rivals[0])
+            advice = (
+                f"{leader} for now, though we cannot tell yet whether it beats "
+                f"{_listing(rivals, 'or')}: it leads {rivals[0]} by {_with_interval(lead)}, "
+                f"and {self._what_would_settle(lead)}"
             )
-            parts.append(f"{part}, but {final.leader} is ahead of {beaten}" if beaten else part)
         else:
-            second, lead = next(iter(final.leads.items()))
-            parts.append(f"{where}, {final.leader} is ahead of the next best, {second}, by {lead}")
-        changes += [
-            f"at {n:,} samples {then.leader} was ahead of {final.leader} {where}"
-            for n, then in earlier
-            if final.leader in then.leads
-            and final.leader not in then.rivals
-            and then.leader not in final.rivals
+            advice = f"{leader}, which is surely ahead of {_listing(self._others(), 'and')}"
+        if (best := standings.ranked(standings.methods)[0]) in self.listed:
+            return f"Use {advice}."
+        lead = standings.lead(best, leader)
+        beats = "beats" if lead.interval().sign > 0 else "seems to beat"
+        return (
+            f"The baseline {best} {beats} every method on your list, the best of them by "
+            f"{_with_interval(lead)}; of your list, use {advice}."
+        )
+
+    def _others(self) -> list[str]:
+        return self.standings.ranked(self.listed)[1:]
+
+    def _what_would_settle(self, lead: Estimate) -> str:
+        if math.isnan(lead.margin):
+            return "it takes more seeds to say how sure that is"
+        factor = (DETECTABLE * lead.margin / lead.mean) ** 2 if lead.mean else math.inf
+        if factor > 100:
+            return "they are so close that either will do"
+        counts = {
+            "tasks": (len(self.standings.tasks), lead.from_tasks),
+            "seeds": (self.standings.rows["seed"].nunique(), lead.from_seeds),
+        }
+        needed = [
+            f"{math.ceil(float(f'{count * max(factor, 1.5):.2g}')):,} {unit}"
+            for unit, (count, part) in counts.items()
+            if part >= lead.margin / 2
         ]
-    if changes:
-        budget = f"The lead changes with the budget: {'; '.join(changes)}."
-    elif earlier:
-        budget = f"Nothing shows the lead changing since {earlier[0][0]:,} samples."
-    else:
-        budget = "The runs are too short to say whether the lead changes with the budget."
-    sure = f"{scores['seed'].nunique()} seeds, {CONFIDENCE:.0%} confidence for all pairs together"
-    return f"After {samples:,} samples ({sure}): {'; '.join(parts)}. {budget}"
+        return f"about {' and '.join(needed)} would settle a lead of that size"
+
+    def how_much_better(self) -> str:
+        """Against the best of the other kind, network or baseline, and else the runner-up."""
+        standings, leader, others = self.standings, self.leader, self._others()
+        is_baseline = leader in self.baselines
+        other = next((m for m in others if (m in self.baselines) != is_baseline), others[0])
+        own, theirs = standings.mean(leader).mean, standings.mean(other).mean
+        count, lead = len(standings.tasks), standings.lead(leader, other)
+        share = f", or {1 - own / theirs:.0%}" if 0 <= own < theirs else ""
+        said = other in standings.rivals(self.listed)[:1]
+        sentence = (
+            f"On {f'{count:,} test tasks' if count > 1 else 'the one test task'} its {self.metric} "
+            f"is {number(own)}, against {number(theirs)} for {other}: a lead of "
+            f"{number(lead.mean) if said else _with_interval(lead)}{share}"
+        )
+        if count > 1:
+            sentence += f", and it does better on {standings.wins(leader, other):,} of the tasks"
+            sentence += self._concentration(standings.task_leads(leader, other))
+        return sentence + self._first_pair({leader, other}) + "."
+
+    @staticmethod
+    def _concentration(leads: np.ndarray) -> str:
+        """A remark if a few tasks make up most of a lead."""
+        gains = np.sort(leads)[::-1].clip(0).cumsum()
+        few = int(np.searchsorted(gains, 0.8 * gains[-1])) + 1
+        if not gains[-1] or len(leads) < 5 or few > max(2, len(leads) // 20):
+            return ""
+        return f", though {gains[few - 1] / gains[-1]:.0%} of its gains come from {few} of them"
+
+    def _first_pair(self, compared: set[str]) -> str:
+        """The finding on the first two methods, which no third one changes."""
+        better, other = self.standings.ranked(self.listed[:2])
+        if {better, other} == compared:
+            return ""
+        lead = self.standings.lead(better, other)
+        ahead = "is ahead of" if lead.interval().sign > 0 else "may be ahead of"
+        return f"; {better} {ahead} {other} by {_with_interval(lead)}"
+
+    def worst_task(self) -> str:
+        """The leader's worst task, beside that of the other method that does best on its own."""
+        standings, leader = self.standings, self.leader
+        other = max(self._others(), key=lambda m: standings.sign * standings.worst(m).mean)
+        own, theirs = standings.worst(leader).mean, standings.worst(other).mean
+        opening = f"Its worst task, {standings.worst_task(leader)}, scores {number(own)}"
+        if standings.sign * (own - theirs) >= 0:
+            return (
+                f"{opening}, and no other method's worst is better: {other} comes closest with "
+                f"{number(theirs)}, a gap of {_with_interval(standings.worst(leader, other))}."
+            )
+        return (
+            f"{opening}, while the worst of {other} scores {number(theirs)}, which is better by "
+            f"{_with_interval(standings.worst(other, leader))}."
+        )
 
 
-def harm(by_task: pd.DataFrame) -> str:
-    """A sentence on the test task whose error adapting multiplies most, if it doubles."""
-    final = by_task[by_task["samples"] == by_task["samples"].max()]
-    errors = final.groupby(["method", "task"], sort=False)[["before", "score"]].mean()
+def lead_over_budget(by_budget: Mapping[int, Standings], networks: list[str]) -> list[str]:
+    """A remark wherever one network was surely the best at a smaller budget, and another is now."""
+    *earlier, (_, final) = sorted(by_budget.items())
+    if len(networks) < 2:
+        return []
+    leader = final.ranked(networks)[0]
+    return [
+        f"The lead changes with the budget: at {samples:,} samples {then} was ahead of {leader}."
+        for samples, standings in earlier
+        if (then := standings.ranked(networks)[0]) != leader
+        and leader not in standings.rivals(networks)
+        and then not in final.rivals(networks)
+    ]
+
+
+def harm(by_task: pd.DataFrame) -> list[str]:
+    """A remark on the test task whose error adapting multiplies most, if it doubles."""
+    errors = by_task.groupby(["method", "task"], sort=False)[["before", "score"]].mean()
     factors = errors["score"] / errors["before"]
     if not factors.max() > 2:
-        return ""
+        return []
     method, task = factors.idxmax()
-    return (
-        f" Adapting makes {method}'s error on the task {task} {factors.max():.3g} times as large: "
-        "the rate that suits the validation tasks overshoots there."
-    )
+    factor = number(factors.max())
+    return [f"Adapting makes {method}'s error on the task {task} {factor} times as large."]
+
+
+def pick_in_words(entrant: Entrant, pick: Pick) -> str:
+    """What tuning picked, and where that is no adaptation or an end of what was tried."""
+    last, earliest = entrant.stops[0], entrant.stops[-1]
+
+    def edge(value: float, tried: tuple[float, ...]) -> str:
+        ends = {min(tried): " (the lowest tried)", max(tried): " (the highest tried)"}
+        return ends.get(value, "") if len(tried) > 1 else ""
+
+    parts = []
+    if isinstance(pick.value, str):
+        parts.append(f"{entrant.searched}={pick.value}")
+    elif entrant.searched:
+        parts.append(f"{entrant.searched}={pick.value:g}{edge(pick.value, entrant.values)}")
+    if last > earliest:
+        where = {last: " (all that it had)", earliest: " (the earliest stop tried)"}
+        parts.append(f"{pick.stop:,} iterations{where.get(pick.stop, '')}")
+    rates = tuple(alpha for alpha in entrant.alphas if alpha)
+    moves_at_zero = not entrant.recipe.method.adapts_by_gradient_step or "head" in entrant.options
+    if not pick.updates or not (pick.alpha or moves_at_zero):
+        parts.append("not to adapt at all")
+    elif rates:
+        most = " (the most tried)" * (1 < pick.updates == entrant.updates[-1] > entrant.updates[0])
+        steps = (
+            "a correction"
+            if entrant.is_baseline
+            else f"{pick.updates} update" + "s" * (pick.updates > 1) + most
+        )
+        parts.append(f"{steps} at alpha={pick.alpha:g}{edge(pick.alpha, rates)}")
+    return ", ".join(parts) or "nothing"

@@ -24,6 +24,7 @@ Sizes = tuple[int, ...]  # The inputs, and then each layer's outputs.
 
 LAYERS, LAST = 3, 2
 TILE = 96  # Queries that an evaluation scores at once.
+RISE = 1e-4  # A loss must rise by this share to count as higher, since rounding moves it too.
 
 
 @inlined
@@ -261,6 +262,15 @@ def meta_gradient(
     _exchange(total, sizes, slopes, False)
 
 
+@subroutine
+def _blend(w: ndarray, start: ndarray, keep: bool) -> None:
+    """Move w halfway back to `start`, or all the way if not `keep`."""
+    for i in range(len(w)):
+        for j in range(0, w.shape[1], lane_count(w)):
+            old = load(start, i, j)
+            store(w, i, j, 0.5 * (old + load(w, i, j)) if keep else old)
+
+
 @kernel
 def adapted_scores(
     parameters: ndarray,
@@ -269,26 +279,46 @@ def adapted_scores(
     query: Arrays,
     classifies: bool,
     alpha: float,
+    halvings: int,
+    stops: ndarray,
     scores: ndarray,
+    outputs: ndarray,
 ) -> None:
-    """Add to scores[k, e] episode e's score on its query, after k steps on its support."""
-    w, passes = _room(sizes, 2, 1, max(support[0].shape[1], TILE))
+    """Add to scores[k, e] episode e's score on its query, after stops[k] steps on its support.
+
+    A step that raises the support's loss is halved, with all later ones, up to `halvings` times,
+    and is then undone. With no halvings it stands.
+    Unless it is empty, outputs[k, e] receives the network's outputs.
+    """
+    w, passes = _room(sizes, 3, 2, max(support[0].shape[1], TILE))
     h, delta, queries = passes[:LAYERS], passes[LAYERS:], query[0].shape[1]
+    h_query, delta_query = passes[2 * LAYERS :], passes[3 * LAYERS :]
     _exchange(w[0], sizes, parameters, True)
     _transpose(w[0], sizes)
     for e in range(scores.shape[1]):
-        now = w[0]
-        for step in range(len(scores)):
-            if step:
-                x, y = support[0][e], support[1][e]
-                _forward(now, sizes, x, h)
-                _loss(h, sizes, y, classifies, -alpha, delta)
-                _backward(now, sizes, x, h, delta)
-                _add_gradient(w[1], now, sizes, x, h, delta)
-                now = w[1]
+        now, step, loss, rate, x, y = w[0], 0, 0.0, alpha, support[0][e], support[1][e]
+        if stops[-1]:
+            _forward(now, sizes, x, h)
+            loss, _ = _loss(h, sizes, y, classifies, -alpha, delta)
+        for k in range(len(stops)):
+            while step < stops[k]:
+                step += 1
+                before, now, limit = now, w[1 + step % 2], loss * (1 + RISE)
+                _backward(before, sizes, x, h, delta)
+                _add_gradient(now, before, sizes, x, h, delta)
                 _transpose(now, sizes)
+                for halving in range(halvings + 2 if halvings or step < stops[-1] else 0):
+                    if halving:
+                        _blend(now, before, halving <= halvings)
+                        rate /= 2
+                    _forward(now, sizes, x, h)  # The next step starts from this pass.
+                    loss, _ = _loss(h, sizes, y, classifies, -rate, delta)
+                    if not halvings or loss <= limit:
+                        break
             for top in range(0, queries, TILE):
-                x, y = query[0][e][top : top + TILE], query[1][e][top : top + TILE]
-                _forward(now, sizes, x, h)
-                _, score = _loss(h, sizes, y, classifies, alpha, delta)
-                scores[step, e] += score * len(y) / queries
+                asked, labels = query[0][e][top : top + TILE], query[1][e][top : top + TILE]
+                _forward(now, sizes, asked, h_query)
+                if len(outputs):
+                    copy_into(outputs[k, e][top : top + TILE], h_query[LAST])
+                _, score = _loss(h_query, sizes, labels, classifies, alpha, delta_query)
+                scores[k, e] += score * len(labels) / queries

@@ -13,7 +13,9 @@ from torch import Tensor
 
 from nbsrc.kernels import perceptron
 from nbsrc.kernels.perceptron import Arrays
+from nbsrc.learners.adaptation import HALVINGS
 from nbsrc.learners.learner import State
+from nbsrc.problems.metrics import Metric
 from nbsrc.problems.supervised import Examples, Halves, SupervisedProblem, joined
 from nbsrc.rules import BadInput
 from nbsrc.settings import Settings
@@ -102,13 +104,26 @@ class CompiledPerceptron:
         scores = [fmean(row) * self.problem.score_unit for row in results[1:].tolist()]
         return torch.from_numpy(results[0]), {"all": torch.from_numpy(slopes)}, scores
 
-    def adapted_scores(self, w: Params, halves: Halves, updates: int, alpha: float) -> Tensor:
-        """The queries' scores after 0 to `updates` steps on the supports, as [updates, episode]."""
+    def adapted_scores(
+        self,
+        w: Params,
+        halves: Halves,
+        updates: list[int],
+        alpha: float,
+        guard: bool,
+        metric: Metric | None,
+    ) -> Tensor:
+        """The queries' scores after each number of steps on the supports, as [updates, episode]."""
         vector, (support, query) = _vector(w)["all"].numpy(), map(self._arrays, halves)
-        scores = np.zeros((updates + 1, len(support[0])))
-        perceptron.adapted_scores(
-            vector, self.sizes, support, query, self.problem.classifies, float(alpha), scores
+        scores = np.zeros((len(updates), len(support[0])))
+        outputs = np.empty(
+            (len(updates) if metric else 0, *query[0].shape[:2], self.sizes[-1]), np.float32
         )
+        how = self.problem.classifies, float(alpha), HALVINGS * guard, np.array(updates)
+        perceptron.adapted_scores(vector, self.sizes, support, query, *how, scores, outputs)
+        if metric:
+            stages = torch.from_numpy(outputs)
+            return torch.stack([metric.score(self.problem, each, halves[1].y) for each in stages])
         return torch.from_numpy(scores * self.problem.score_unit)
 
     def _arrays(self, half: Examples) -> Arrays:

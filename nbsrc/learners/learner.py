@@ -56,6 +56,54 @@ class Learner(ABC):
     def state(self, state: State) -> None:
         self._state = state
 
+    def seeded_adaptation(self, iteration: int) -> AbstractContextManager[None]:
+        """The user's adaptation may draw random numbers too. Iteration 0 stands for test time."""
+        if self.method.adapts_by_gradient_step:
+            return nullcontext()
+        return torch_seeded(generator(self.seed, "start", 2, iteration), self.device)
+
+    def test_settings(self, alpha: float) -> Settings:
+        """The settings under which a task adapts at test time, where no gradient comes back."""
+        return self.settings.replace(alpha=alpha, second_order=False)
+
+    @abstractmethod
+    def step(self, iteration: int) -> dict[str, float]:
+        """Train for one iteration, and return the history's row."""
+
+    @abstractmethod
+    def working(self, workers: int, device: str) -> AbstractContextManager[None]:
+        """Hold the threads, simulators or device that the work needs, until the block ends."""
+
+    @abstractmethod
+    def evaluate(
+        self,
+        params: Params,
+        report: Callable[[int, int], None],
+        *,
+        split: str,
+        updates: list[int],
+        tasks: int | Sequence[Any] | None,
+        alpha: float,
+    ) -> pd.DataFrame:
+        """Each task's score after each of some rising numbers of updates.
+
+        It takes the problem's options too.
+        """
+
+    @abstractmethod
+    def evaluation_samples(
+        self, split: str, updates: int, tasks: int | None, **options: Any
+    ) -> int:
+        """The steps or examples that `evaluate` uses."""
+
+    @abstractmethod
+    def adapt(self, params: Params, task: Any, updates: int, alpha: float) -> Any:
+        """A model or a policy for one task."""
+
+
+class BatchLearner(Learner):
+    """A learner that trains batch by batch, by calling its method's parts."""
+
     def step(self, iteration: int) -> dict[str, float]:
         """Sample a batch, weigh its tasks, take the outer step, and move the task weights.
 
@@ -79,12 +127,6 @@ class Learner(ABC):
         batch.memory["parameters"] = batch.memory["parameters"] | stepped
         return row
 
-    def seeded_adaptation(self, iteration: int) -> AbstractContextManager[None]:
-        """The user's adaptation may draw random numbers too. Iteration 0 stands for test time."""
-        if self.method.adapts_by_gradient_step:
-            return nullcontext()
-        return torch_seeded(generator(self.seed, "start", 2, iteration), self.device)
-
     def _checked(self, weights: Any, like: Tensor, part: str) -> Tensor:
         if not self.own_parts:
             return weights
@@ -107,10 +149,6 @@ class Learner(ABC):
         require_finite("the parameters", *stepped.values())
         return detached({name: stepped[name].to(value) for name, value in params.items()})
 
-    def test_settings(self, alpha: float) -> Settings:
-        """The settings under which a task adapts at test time, where no gradient comes back."""
-        return self.settings.replace(alpha=alpha, second_order=False)
-
     @abstractmethod
     def _sample(self, iteration: int) -> tuple[Params, Batch, np.random.Generator]:
         """The parameters to train, this iteration's batch, and the stream that drew it."""
@@ -118,30 +156,3 @@ class Learner(ABC):
     @abstractmethod
     def _row(self, batch: Batch, stepped: Params) -> dict[str, float]:
         """`before`, `after` and the diagnostics. Raises Overflow if the numbers are not finite."""
-
-    @abstractmethod
-    def working(self, workers: int, device: str) -> AbstractContextManager[None]:
-        """Hold the threads, simulators or device that the work needs, until the block ends."""
-
-    @abstractmethod
-    def evaluate(
-        self,
-        params: Params,
-        report: Callable[[int, int], None],
-        *,
-        split: str,
-        updates: int,
-        tasks: int | Sequence[Any] | None,
-        alpha: float,
-    ) -> pd.DataFrame:
-        """Each task's score after 0 to `updates` updates. It takes the problem's options too."""
-
-    @abstractmethod
-    def evaluation_samples(
-        self, split: str, updates: int, tasks: int | None, **options: Any
-    ) -> int:
-        """The steps or examples that `evaluate` uses."""
-
-    @abstractmethod
-    def adapt(self, params: Params, task: Any, updates: int, alpha: float) -> Any:
-        """A model or a policy for one task."""

@@ -14,7 +14,7 @@ import torch
 from nbsrc.determinism import generator, threads, torch_seeded
 from nbsrc.kernels.baseline import tiled_regressors
 from nbsrc.kernels.tanh_network import TiledNetwork
-from nbsrc.learners.learner import Learner
+from nbsrc.learners.learner import BatchLearner
 from nbsrc.methods.adam import adam_start, adam_step
 from nbsrc.methods.advantages import Regressors, Steps, regressors, with_advantages
 from nbsrc.methods.batch import Batch
@@ -58,7 +58,7 @@ def _step_counts(sampled: list[Episodes]) -> dict[str, float]:
     return counts | ({"mujoco_steps": sum(doubts)} if doubts else {})
 
 
-class RLLearner(Learner):
+class RLLearner(BatchLearner):
     """A `Learner` for policies."""
 
     problem: RLProblem
@@ -206,7 +206,7 @@ class RLLearner(Learner):
         report: Callable[[int, int], None],
         *,
         split: str,
-        updates: int,
+        updates: list[int],
         tasks: int | Sequence[Any] | None,
         alpha: float,
         optimizer: str = "sgd",
@@ -218,10 +218,10 @@ class RLLearner(Learner):
         with self._on(physics) as learner:
             for start in range(0, len(chosen), self.settings.M):
                 names, some = map(list, zip(*chosen[start : start + self.settings.M], strict=True))
-                stages = learner._updated(params, some, updates, alpha, optimizer, split, start)
+                stages = learner._updated(params, some, updates[-1], alpha, optimizer, split, start)
                 for update, (_, sampled) in enumerate(stages):
                     scores = {"task": names, "updates": update} | sampled.scores()
-                    frames.append(pd.DataFrame(scores))
+                    frames += [pd.DataFrame(scores)] if update in updates else []
                 report(start + len(some), len(chosen))
         by_update = (
             pd.concat(frames)

@@ -1,8 +1,7 @@
 """Trains and scores any method on a few-shot problem (Collins et al., J)."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,47 +11,30 @@ import torch
 from torch import Tensor, nn
 
 from nbsrc.determinism import generator, threads, torch_seeded
+from nbsrc.learners.adaptation import AdaptedNetwork, Guard, nearest_mean_head
 from nbsrc.learners.compiled import CompiledPerceptron, packed, unpacked
 from nbsrc.learners.devices import MEMORY, choose_device, moved_to, repeatable
 from nbsrc.learners.episode_batch import Autograd, EpisodeBatch
-from nbsrc.learners.learner import Learner, State
+from nbsrc.learners.learner import BatchLearner, State
 from nbsrc.learners.model import FunctionalModel
 from nbsrc.learners.normalisation import batch_norms
 from nbsrc.learners.probe import check_episodes
+from nbsrc.learners.scoring import task_scores
 from nbsrc.learners.shortcuts import no_shortcuts
 from nbsrc.learners.trial import Habits, Trial
 from nbsrc.methods.adam import adam
 from nbsrc.methods.batch import Batch
 from nbsrc.methods.inner_step import TaskLoss
 from nbsrc.methods.method import Method
+from nbsrc.problems.metrics import Metric
 from nbsrc.problems.networks import ConvNet, is_plain_perceptron
-from nbsrc.problems.problem import choose_tasks
 from nbsrc.problems.supervised import Examples, Halves, SupervisedProblem, joined
+from nbsrc.problems.table import Table
 from nbsrc.settings import Settings
 from nbsrc.tensors import Params, detached, per_task, require_finite
 
 
-@dataclass(frozen=True)
-class AdaptedModel:
-    """A model for one task."""
-
-    problem: SupervisedProblem
-    network: FunctionalModel
-    parameters: Params
-    support: Tensor
-
-    def predict(self, x: Any) -> np.ndarray:
-        """Predictions for new inputs."""
-        self.network.set_training(False)
-        inputs = self.problem.inputs(x)[None]
-        count = inputs.shape[1]
-        if count == 1:  # A model that calls squeeze() would lose the axis of a lone example.
-            inputs = inputs[:, [0, 0]]
-        outputs = self.network(per_task(self.parameters, 1), {}, inputs, self.support)
-        return self.problem.predictions(outputs[0, :count].detach(), x)
-
-
-class SupervisedLearner(Learner):
+class SupervisedLearner(BatchLearner):
     """A `Learner` for episodes of labelled examples."""
 
     problem: SupervisedProblem
@@ -122,6 +104,9 @@ class SupervisedLearner(Learner):
     def _trial_inputs(self) -> tuple[Tensor, Tensor]:
         """The inputs of one episode, to try a user's model on."""
         s, rng = self.settings, generator(self.seed, "start", 0)
+        if not self.problem.has_examples:
+            x = torch.from_numpy(rng.normal(size=(1, s.N + s.queries, self.problem.input_size)))
+            return x[:, : s.N].float(), x[:, s.N :].float()
         halves = self.problem.episodes(rng, "train", np.zeros(1, int), s.N, s.test_queries)
         support, query = self._checked_episodes(halves, 1, self.problem.outputs)
         return support.x, query.x
@@ -247,7 +232,13 @@ class SupervisedLearner(Learner):
         } | batch.diagnostics
 
     def _updated(
-        self, params: Params, support: Examples, updates: int, alpha: float
+        self,
+        params: Params,
+        support: Examples,
+        updates: int,
+        alpha: float,
+        guard: bool,
+        head: str | None,
     ) -> Iterator[tuple[Params, Params]]:
         """Each episode's parameters, and the constants, after 0, 1, …, `updates` updates."""
         trained, fixed = self.split(params)
@@ -259,8 +250,13 @@ class SupervisedLearner(Learner):
             return self.problem.loss(self.network(u, fixed, support.x), support.y)
 
         yield w, fixed
+        shortened = Guard(loss, w) if guard and updates else None
         for _ in range(updates):
-            w = detached(self.inner_loop(loss, w, settings))
+            if head:
+                w = w | nearest_mean_head(self.network, w, fixed, support, self.problem.outputs)
+            else:
+                stepped = detached(self.inner_loop(loss, w, settings))
+                w = shortened(w, stepped) if shortened else stepped
             yield w, fixed
 
     def evaluate(
@@ -268,39 +264,32 @@ class SupervisedLearner(Learner):
         params: Params,
         report: Callable[[int, int], None],
         *,
-        split: str,
-        updates: int,
-        tasks: int | Sequence[Any] | None,
+        updates: list[int],
         alpha: float,
-        episodes: int | None = None,
+        guard: bool = False,
+        head: str | None = None,
+        metric: Metric | None = None,
+        **which: Any,
     ) -> pd.DataFrame:
         """Each task's mean score over equally many episodes, which depend on the seed alone."""
-        s, names, rows = self.settings, self.problem.tasks(split), []
-        chosen, episodes = choose_tasks(names, tasks, split), episodes or s.episodes
-        params = moved_to(self.device, params)
+        params, problem = moved_to(self.device, params), self.problem
+        measure = metric.score if metric else type(problem).score
         self.network.set_training(False)
 
-        def summed_scores(task: int) -> Tensor:
-            rng = generator(self.seed, split, task)
-            totals = torch.zeros(updates + 1, dtype=torch.float64, device=self.device)
-            for start in range(0, episodes, s.M):
-                repeated = np.full(min(s.M, episodes - start), task)
-                halves = self.problem.episodes(rng, split, repeated, s.N, s.test_queries)
-                self._checked_episodes(halves, len(repeated), self.problem.outputs)
-                if self.kernel:
-                    totals += self.kernel.adapted_scores(params, halves, updates, alpha).sum(1)
-                    continue
-                for _, support, query in self._groups(*halves):
-                    for k, (w, fixed) in enumerate(self._updated(params, support, updates, alpha)):
-                        outputs = self.network(w, fixed, query.x, support.x)
-                        totals[k] += self.problem.score(outputs, query.y).sum()
-            return totals
+        def plain_scores(support: Examples, query: Examples) -> Tensor:
+            stages = enumerate(self._updated(params, support, updates[-1], alpha, guard, head))
+            outputs = (self.network(*at, query.x, support.x) for k, at in stages if k in updates)
+            return torch.stack([measure(problem, each.detach(), query.y) for each in outputs])
 
-        results = zip(chosen, self.parallel_map(summed_scores, chosen), strict=True)
-        for done, (task, totals) in enumerate(results, 1):
-            rows += [(names[task], k, total / episodes) for k, total in enumerate(totals.tolist())]
-            report(done, len(chosen))
-        return pd.DataFrame(rows, columns=["task", "updates", "score"])
+        def score(halves: Halves) -> Tensor:
+            if self.kernel:
+                return self.kernel.adapted_scores(params, halves, updates, alpha, guard, metric)
+            return torch.cat([plain_scores(*group[1:]) for group in self._groups(*halves)], dim=1)
+
+        # Only a table's tasks are known to have one shape, and so to fit in one batch.
+        at_once = self.settings.M if type(problem) is Table else 1
+        how = {"updates": updates, "metric": metric, "parallel_map": self.parallel_map}
+        return task_scores(self, score, report, at_once=at_once, **how | which)
 
     def evaluation_samples(
         self, split: str, updates: int, tasks: int | None, **options: Any
@@ -310,12 +299,20 @@ class SupervisedLearner(Learner):
         shots = updates * s.N + (updates + 1) * s.test_queries
         return tasks * (options.get("episodes") or s.episodes) * self._examples(shots)
 
-    def adapt(self, params: Params, task: Any, updates: int, alpha: float) -> AdaptedModel:
+    def adapt(
+        self,
+        params: Params,
+        task: Any,
+        updates: int,
+        alpha: float,
+        guard: bool = False,
+        head: str | None = None,
+    ) -> AdaptedNetwork:
         """Adapt to one task's examples."""
         problem = self.problem.labelled(task)
         support = problem.support(task)
         self.network.set_training(False)
-        *_, (w, fixed) = self._updated(params, support, updates, alpha)
+        *_, (w, fixed) = self._updated(params, support, updates, alpha, guard, head)
         require_finite("the adapted model", *w.values())
         adapted = fixed | {name: value[0] for name, value in w.items()}
-        return AdaptedModel(problem, self.network.inductive(), adapted, support.x)
+        return AdaptedNetwork(problem, self.network.inductive(), adapted, support.x)

@@ -134,6 +134,11 @@ class SupervisedProblem(Problem):
             raise BadInput(f"y must hold labels from 0 to {self.outputs - 1}, not {examples[1]!r}.")
         return Examples(x[None], y.T.long() if self.classifies else y[None])
 
+    @cached_property
+    def labels(self) -> Any:
+        """What the user calls the classes, in the order of the model's outputs."""
+        return range(self.outputs)
+
     def labelled(self, examples: Any) -> Self:
         """The problem that predicts in the labels of these examples, if they bring their own."""
         return self

@@ -18,7 +18,7 @@ from nbsrc.data.standalone import Description
 from nbsrc.data.store import checksum, few
 from nbsrc.parameters import BadInput, check_size
 from nbsrc.problems.splits import shared, split_tasks
-from nbsrc.problems.supervised import Examples, SupervisedProblem
+from nbsrc.problems.supervised import Examples, Halves, SupervisedProblem
 from nbsrc.settings import Settings
 
 Names = Iterable[Any] | None
@@ -118,14 +118,16 @@ class Table(SupervisedProblem):
         self._adopt({"features": features, "target": targets.describe(y, training, self.kind)})
         self._places, self._values = standalone.encode(features, found)
         self.y = torch.from_numpy(targets.encode(self.description["target"], y))
-        vars(self).pop("_digest", None)
+        for cached in ("_digest", "_shuffled"):
+            vars(self).pop(cached, None)
 
     def _adopt(self, description: Description) -> None:
         self.description, target = description, description["target"]
         self.input_size = sum(map(standalone.width, description["features"]))
         self.classifies = "classes" in target
         if self.classifies:
-            self.classes, self.outputs = pd.Index(target["classes"]), len(target["classes"])
+            self.classes = self.labels = pd.Index(target["classes"])
+            self.outputs = len(self.classes)
         else:
             self.score_unit = target["std"] * target["std"]
 
@@ -259,8 +261,36 @@ class Table(SupervisedProblem):
         for k, task in enumerate(tasks.tolist()):
             rows = self._draw(rng, self.rows[self.splits[split][task]], N, queries)
             counts[k], drawn[k, : len(rows)] = len(rows), rows
+        return self._halves(drawn, counts, N, queries)
+
+    def _halves(self, drawn: np.ndarray, counts: np.ndarray, N: int, queries: int) -> Halves:
+        """From the first `counts` of each episode's `drawn` rows."""
         query = np.take_along_axis(drawn, N + np.arange(queries) % (counts - N), axis=1)
         return self._examples(drawn[:, :N]), self._examples(query)
+
+    @cached_property
+    def _shuffled(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The training rows, shuffled within each task, and each task's start and size in them."""
+        rng = np.random.default_rng(0)
+        rows = [rng.permutation(self.rows[name]) for name in self.splits["train"]]
+        sizes = np.array([len(own) for own in rows])
+        return np.concatenate(rows), sizes.cumsum() - sizes, sizes
+
+    def training_episodes(
+        self, rng: np.random.Generator, tasks: np.ndarray, N: int, queries: int, adapts: bool
+    ) -> Halves:
+        """Like `episodes`, but for the whole batch at once, which takes a fifth of the time.
+
+        Each episode draws from a random stretch of its task's shuffled rows, twice its own length.
+        """
+        if self._times is not None or self.is_subclassed:
+            return self.episodes(rng, "train", tasks, N, queries)
+        rows, starts, sizes = self._shuffled
+        starts, sizes, stretch = starts[tasks, None], sizes[tasks, None], 2 * (N + queries)
+        keys = rng.random((len(tasks), stretch + 1))
+        order = (keys[:, 1:] + (np.arange(stretch) >= sizes)).argsort(1)[:, : N + queries]
+        drawn = rows[starts + (order + (keys[:, :1] * sizes).astype(int)) % sizes]
+        return self._halves(drawn, np.minimum(sizes, N + queries), N, queries)
 
     def _draw(self, rng: np.random.Generator, rows: np.ndarray, N: int, queries: int) -> np.ndarray:
         """N of a task's rows, and then up to `queries` others.

@@ -14,6 +14,7 @@ import subprocess
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,8 @@ CHANGED = "it is not as the run wrote it"
 
 State = dict[str, Any]
 
+_version = cache(version)  # Reading a package's metadata takes longer than a small run's step.
+
 
 def provenance() -> dict[str, Any]:
     """What made a result: package versions, commit and hardware."""
@@ -42,7 +45,7 @@ def provenance() -> dict[str, Any]:
     if (PACKAGE.parent / ".git").exists() and shutil.which("git"):
         command = ["git", "-C", str(PACKAGE.parent), "describe", "--always", "--dirty"]
         commit = subprocess.run(command, capture_output=True, text=True).stdout.strip() or None
-    packages = {name: version(name) for name in ("nbsrc", "torch", "numpy", "mujoco", "gymnasium")}
+    packages = {name: _version(name) for name in ("nbsrc", "torch", "numpy", "mujoco", "gymnasium")}
     return {
         "packages": {"python": platform.python_version()} | packages,
         "commit": commit,
@@ -81,6 +84,7 @@ def _upgraded(record: dict[str, Any], state: State) -> dict[str, Any]:
         "own_problem": record["problem"] in ("Table", "ImageFolder", "EnvFamily"),
         "adapts": "second_order" in settings,
         "code": {"core": record["method_version"], "user": None},
+        "tuned": {"alpha": record["tuned_alpha"]} if "tuned_alpha" in record else {},
     }
 
 
@@ -123,9 +127,9 @@ class Folder:
         self._save_record({"format": FORMAT} | identity | provenance(), state)
         return state
 
-    def tuned(self, alpha: float) -> Path:
-        """A copy of this finished run, beside it, that adapts at `alpha` unless told otherwise."""
-        copy = self.path.with_name(f"{self.path.name}-alpha{alpha:g}")
+    def tuned(self, how: dict[str, Any]) -> Path:
+        """A copy of this finished run, beside it, that by default adapts as `how` says."""
+        copy = self.path.with_name(f"{self.path.name}-tuned{_checksum(how):08x}")
         if copy.exists():
             return copy
         with self.locked():
@@ -134,7 +138,7 @@ class Folder:
                 draft = Folder(copy.with_name(f"{copy.name}.partial"))
                 skipped = shutil.ignore_patterns("lock", "evaluations")
                 shutil.copytree(self.path, draft.path, ignore=skipped, dirs_exist_ok=True)
-                draft._save_record(record | {"tuned_alpha": alpha}, state)
+                draft._save_record(record | {"tuned": how}, state)
                 draft.commit(state)
                 draft.path.rename(copy)
         return copy

@@ -8,17 +8,26 @@ from typing import Any
 
 from torch import nn
 
+from nbsrc.baselines.models import BASELINES, Baseline, estimator_method, is_baseline, is_estimator
 from nbsrc.code_digest import CORE_DIGEST, code_digest, digest_if_readable
+from nbsrc.learners.baseline import BaselineLearner
 from nbsrc.learners.learner import Learner
 from nbsrc.learners.model import check_module
 from nbsrc.learners.rl import RLLearner
 from nbsrc.learners.supervised import SupervisedLearner
 from nbsrc.methods.method import METHODS, Method
-from nbsrc.parameters import BadInput, check, check_name
+from nbsrc.parameters import BadInput, check, check_name, check_rule
 from nbsrc.problems.catalog import PROBLEMS
 from nbsrc.problems.problem import Problem
 from nbsrc.problems.rl import RLProblem
+from nbsrc.problems.splits import SPLITS
+from nbsrc.problems.table import Table
 from nbsrc.settings import METHOD_TRAITS, SETTINGS, Settings, usable_with
+
+BUILT_IN = METHODS | BASELINES
+# A baseline is fitted in one go. It keeps the settings that decide the episodes of an evaluation.
+_FIT_AT_ONCE = {"iterations": 1, "checkpoints": 2}
+EPISODE_SETTINGS = ("N", "M", "queries", "test_queries", "episodes")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +63,7 @@ class Recipe:
     def users_objects(self) -> list[object]:
         """Whatever of the problem, the method's parts and the model is the user's own."""
         method, problem = self.method, self.problem.users_code() if self.own_problem else None
-        parts = None if method.name in METHODS else (method.adapt, method.weigh, method.outer)
+        parts = None if method.name in BUILT_IN else (method.adapt, method.weigh, method.outer)
         return [found for found in (problem, parts, self.model) if found is not None]
 
     def learner(self) -> Learner:
@@ -62,11 +71,14 @@ class Recipe:
         problem: Any = self.problem.prepared(self.settings, self.seed)
         if isinstance(problem, RLProblem):
             return RLLearner(problem, self.method, self.settings, self.seed)
+        if is_baseline(self.method):
+            return BaselineLearner(problem, self.method, self.settings, self.seed)
         return SupervisedLearner(problem, self.method, self.settings, self.seed, self.model)
 
     def identity(self, learner: Learner) -> dict[str, Any]:
         """Everything by which a run is known. Runs that differ in any of it are never confused."""
         own = not self.method.adapts_by_gradient_step
+        own |= is_baseline(self.method) and self.method.name not in BUILT_IN
         code = {"core": CORE_DIGEST, "user": self.users_code}
         return {
             "problem": self.problem.name,
@@ -79,7 +91,16 @@ class Recipe:
             "data": learner.problem.digest(),
             "name": self.name,
             "model": None if self.model is None else outline(learner),
-        }
+        } | _of_own_tasks(learner.problem)
+
+
+def _of_own_tasks(problem: Problem) -> dict[str, Any]:
+    """What `load` needs to split a problem as the run did, and to read a table's new rows."""
+    is_table = isinstance(problem, Table)
+    if not is_table and not problem.unsplit_tasks():
+        return {}
+    splits = {"splits": {split: list(problem.tasks(split)) for split in SPLITS}}
+    return splits | ({"table": problem.description} if type(problem) is Table else {})
 
 
 def outline(learner: Learner) -> dict[str, dict[str, list[int]]]:
@@ -105,15 +126,18 @@ def find_problem(problem: str | Problem) -> Problem:
     return PROBLEMS[problem]
 
 
-def find_method(method: str | Method, problem: Problem) -> Method:
-    """A method that suits the problem, from itself or a built-in one's name."""
-    rl = isinstance(problem, RLProblem)
+def find_method(method: Any, problem: Problem) -> Method:
+    """A method that suits the problem, from itself, a built-in one's name, or an estimator."""
+    rl, is_table = isinstance(problem, RLProblem), isinstance(problem, Table)
+    method = estimator_method(method) if is_estimator(method) else method
+    if isinstance(method, Method) and is_baseline(method) and not is_table:
+        raise BadInput(f"{method.name} is for a Table, which {problem.name} is not.")
 
     def needs_rl(method: Method) -> bool:
         return bool({"ppo", "trpo"} & method.traits(rl=False))
 
-    if isinstance(method, Method) and METHODS.get(method.name) is not method:
-        if method.name in METHODS:
+    if isinstance(method, Method) and BUILT_IN.get(method.name) is not method:
+        if method.name in BUILT_IN:
             raise BadInput(f"{method.name} is a built-in method's name. Give yours another.")
         if needs_rl(method) and not rl:
             raise BadInput(
@@ -122,8 +146,8 @@ def find_method(method: str | Method, problem: Problem) -> Method:
         return method
     name = method.name if isinstance(method, Method) else method
     fitting = [name for name, built_in in METHODS.items() if needs_rl(built_in) == rl]
-    check_name(f"{problem.name} method", name, fitting)
-    return METHODS[name]
+    check_name(f"{problem.name} method", name, fitting + list(BASELINES) * is_table)
+    return BUILT_IN[name]
 
 
 def for_method(
@@ -164,8 +188,13 @@ def _settings(problem: Problem, method: Method, preset: str, given: Mapping[str,
     spare = {"tasks", "episodes"} if values.get("tasks") or values.get("episodes") else set()
     if missing := [name for name, value in values.items() if value is None and name not in spare]:
         raise BadInput(f"The presets of {problem.name} lack {', '.join(missing)}.")
-    problem.check(settings := Settings(values))
-    return settings
+    problem.check(Settings(values))
+    if isinstance(baseline := method.outer, Baseline):
+        if baseline.setting:
+            check_rule(baseline.setting, values[baseline.setting], baseline.rule)
+        kept = {name: values[name] for name in (*EPISODE_SETTINGS, *method.own_settings)}
+        return Settings(kept | _FIT_AT_ONCE | {"alpha": chosen.get("alpha", 1.0)})
+    return Settings(values)
 
 
 def resolve(
@@ -183,6 +212,8 @@ def resolve(
     method = find_method(method, problem)
     if model is not None and isinstance(problem, RLProblem):
         raise BadInput(f"model is for supervised problems; {problem.name} has its own policy.")
+    if model is not None and is_baseline(method):
+        raise BadInput(f"model is for methods that train a network, which {method.name} does not.")
     if model is not None:
         check_module(model)
     settings = _settings(problem, method, preset, given)

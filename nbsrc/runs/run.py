@@ -11,17 +11,21 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from nbsrc.baselines.models import estimator_method, is_estimator
 from nbsrc.code_digest import digest_if_readable
 from nbsrc.learners.learner import Learner
 from nbsrc.machine import cores
 from nbsrc.methods.inner_step import gradient_step
-from nbsrc.methods.method import METHODS, Method
+from nbsrc.methods.method import Method
 from nbsrc.parameters import BadInput, check, check_all
 from nbsrc.problems.catalog import PROBLEMS
+from nbsrc.problems.metrics import find_metric
 from nbsrc.problems.problem import Problem
+from nbsrc.problems.supervised import SupervisedProblem
+from nbsrc.problems.table import Table
 from nbsrc.runs.folder import Folder
 from nbsrc.runs.progress import Report, reporter
-from nbsrc.runs.recipe import Recipe, outline
+from nbsrc.runs.recipe import BUILT_IN, Recipe, outline
 from nbsrc.settings import Settings, unrecorded
 from nbsrc.tensors import Overflow, Params
 
@@ -34,19 +38,22 @@ class Run:
         path: Path,
         problem: Problem | None = None,
         model: nn.Module | None = None,
-        method: Method | None = None,
+        method: Any = None,
     ) -> None:
         self.path, self._folder = path, Folder(path)
-        self._problem, self._model, self._method = problem, model, method
+        self._problem, self._model = problem, model
+        self._method = estimator_method(method) if is_estimator(method) else method
         self.record, self._state = self._folder.open()
         self.problem: str = self.record["problem"]
-        self.method: str = self.record["method"]
+        self.tuned: dict[str, Any] = self.record.get("tuned", {})  # What `compare` picked.
+        self.method: str = self.tuned.get("label", self.record["method"])
         self.seed: int = self.record["seed"]
         self.settings: dict[str, Any] = self.record["settings"]
         self.status: str = self._state["status"]  # finished, unfinished or diverged
         self.seconds: float = self._state["seconds"]
         self.checkpoints: list[int] = self._state["checkpoints"]
         self.parameters: Params = self._state["learner"]["parameters"]
+        self.parameters = self._at(self.tuned.get("checkpoint"))
 
     def __repr__(self) -> str:
         return f"<Run {self.path.name}: {self.status} at iteration {self._state['iteration']}>"
@@ -100,23 +107,26 @@ class Run:
         return learner
 
     def _given_problem(self) -> Problem:
-        own = self.record["own_problem"]
+        """With the split that the run had, if the user fixed none."""
+        own, splits = self.record["own_problem"], self.record.get("splits")
+        if self._problem is None and "table" in self.record:
+            return Table.without_rows(self.record["table"], self.record["splits"])
         problem = PROBLEMS.get(self.problem) if self._problem is None and not own else self._problem
         if not isinstance(problem, Problem) or problem.name != self.problem:
             how = f"your {self.problem} as problem=" if own else "no problem="
             raise BadInput(f"This run trained on {self.problem}: pass load {how}.")
-        return problem
+        if not splits or set(problem.unsplit_tasks()) != set().union(*splits.values()):
+            return problem
+        same = all(list(problem.tasks(split)) == names for split, names in splits.items())
+        return problem if same else problem.resplit(splits)
 
     def _given_method(self) -> Method:
         """Evaluating needs only how the method adapts, so the user's is needed only for that."""
-        given, adapts = self._method, self.record["adapts"]
+        given, adapts, name = self._method, self.record["adapts"], self.record["method"]
         if given is None and adapts != "own":
-            stand_in = Method(self.method, adapt=gradient_step if adapts else None)
-            return METHODS.get(self.method, stand_in)
-        if not isinstance(given, Method) or given.name != self.method:
-            raise BadInput(
-                f"This run trained your method {self.method}: pass it to load as method=."
-            )
+            return BUILT_IN.get(name, Method(name, adapt=gradient_step if adapts else None))
+        if not isinstance(given, Method) or given.name != name:
+            raise BadInput(f"This run trained your method {name}: pass it to load as method=.")
         if self.record["code"].get("adapt") not in (None, digest_if_readable(given.adapt)):
             warnings.warn(
                 f"The adapt of {given.name} has changed since this run trained.", stacklevel=4
@@ -132,43 +142,75 @@ class Run:
             )
         return self._folder.checkpoint(int(checkpoint), self._state)["parameters"]
 
-    def _adaptation(self, updates: int | None, alpha: float | None) -> dict[str, Any]:
-        rate = self.record.get("tuned_alpha", self.settings["alpha"])
-        trained = {"updates": self.settings.get("inner_steps", 1), "alpha": rate}
-        return trained | check_all({"updates": updates, "alpha": alpha}, trained)
+    def _adaptation(self, updates: Any, alpha: float | None, guard: bool | None) -> dict[str, Any]:
+        """How to adapt: as given, or else as tuned, or else as trained."""
+        how = {"updates": self.settings.get("inner_steps", 1), "alpha": self.settings["alpha"]}
+        if isinstance(problem := self.learner.problem, SupervisedProblem):
+            how["guard"] = problem.guard and self.record["format"] > 1
+        tuned = {k: v for k, v in self.tuned.items() if k in ("updates", "alpha", "guard", "head")}
+        given = {"updates": updates, "alpha": alpha, "guard": guard}
+        return how | tuned | check_all({k: v for k, v in given.items() if v is not None}, how)
 
     def evaluate(
         self,
         split: str = "test",
-        updates: int | None = None,
+        updates: int | Iterable[int] | None = None,
         *,
         tasks: int | Iterable[Any] | None = None,
         checkpoint: int | None = None,
         alpha: float | None = None,
         seed: int | None = None,
+        metric: str | None = None,
+        guard: bool | None = None,
         workers: int | None = None,
         device: str = "auto",
         progress: bool | Report = True,
         **options: Any,
     ) -> pd.DataFrame:
-        """Score tasks after 0 to `updates` adaptation steps: a row of task, updates, score each.
+        """Score tasks before and after they adapt.
 
-        `tasks` is a number of tasks or a list of them. `checkpoint` is one of `self.checkpoints`;
-        0 is the untrained start. `updates` and `alpha` default to the run's own. Options are
-        `episodes`, the fresh attempts that a task's score averages, and in RL `optimizer="adam"`.
-        Runs meet the same tasks and episodes under one `seed`, which defaults to their own.
+        Args:
+            split: "train", "validation" or "test".
+            updates: Tasks are scored after 0 to this many steps, or after each number in a list.
+                Like `alpha`, it defaults to the run's own.
+            tasks: A number of tasks, or a list of them.
+            checkpoint: One of `self.checkpoints`. 0 is the untrained start.
+            seed: Runs meet the same tasks and episodes under one seed. It defaults to their own.
+            metric: For a supervised problem, another measure than its own, as in `compare`.
+            guard: Whether a step that raises the support's loss is shortened. For a table it is.
+            **options: `episodes`, the fresh attempts that a task's score averages, and in RL
+                `optimizer="adam"`.
+
+        Returns:
+            A row of task, updates and score for each pair.
+
+        Example:
+            >>> run.evaluate(updates=5).groupby("updates")["score"].mean()
         """
-        options = check_all(options, dict.fromkeys(self.learner.problem.evaluation_options))
-        if isinstance(tasks, Iterable) and not isinstance(tasks, str):
-            if not (tasks := list(tasks)):
+        if self.tuned.get("held_out") and check("split", split) != "train":
+            if tasks is not None or checkpoint is not None:
                 raise BadInput(
-                    "tasks must be a number of tasks or a list of them, not an empty list."
+                    "This run was fitted on all tasks, so each is scored by the run of the fold "
+                    "that held it out. That takes neither tasks= nor checkpoint=."
                 )
-        elif tasks is not None:
-            tasks = check("tasks", tasks)
-        options |= {"split": check("split", split), "tasks": tasks} | self._adaptation(
-            updates, alpha
-        )
+            options |= {"alpha": alpha, "seed": seed, "metric": metric, "guard": guard}
+            options |= {"workers": workers, "device": device, "progress": progress}
+            updates = self._adaptation(None, None, None)["updates"] if updates is None else updates
+            parts = [run.evaluate(split, updates, **options) for run in self._folds()]
+            return pd.concat(parts, ignore_index=True)
+        problem = self.learner.problem
+        known = [*problem.evaluation_options, *["head"] * ("images" in problem.traits)]
+        options = self._adaptation(None, alpha, guard) | check_all(options, dict.fromkeys(known))
+        counts = options["updates"] if updates is None else updates
+        if _is_list(counts):
+            options["updates"] = sorted({check("updates", k) for k in _listed("updates", counts)})
+        else:
+            options["updates"] = list(range(check("updates", counts) + 1))
+        if tasks is not None:
+            tasks = _listed("tasks", tasks) if _is_list(tasks) else check("tasks", tasks)
+        if metric := metric or self.tuned.get("metric"):
+            options["metric"] = find_metric(metric, problem)
+        options |= {"split": check("split", split), "tasks": tasks}
         params, learner = self._at(checkpoint), copy.copy(self.learner)
         learner.seed = self.seed if seed is None else check("seed", seed)
         with (
@@ -184,6 +226,16 @@ class Run:
             )
         return scores
 
+    def _folds(self) -> list["Run"]:
+        """The runs that `compare` tested before it fitted this one. They lie beside it."""
+        paths = [self.path.with_name(name) for name in self.tuned["held_out"]]
+        if missing := [path for path in paths if not path.exists()]:
+            raise BadInput(
+                f"This run was fitted on all tasks, so its test scores come from {missing[0]}, "
+                "which is missing."
+            )
+        return [Run(path, self._problem, self._model, self._method) for path in paths]
+
     def adapt(
         self,
         examples_or_task: Any,
@@ -191,11 +243,30 @@ class Run:
         *,
         checkpoint: int | None = None,
         alpha: float | None = None,
+        guard: bool | None = None,
     ) -> Any:
-        """Adapt to one new task. The result has `.predict(x)`, or in RL `.act(observation)`."""
-        params, how = self._at(checkpoint), self._adaptation(updates, alpha)
+        """Adapt to one new task. The other arguments are as in `evaluate`.
+
+        Returns:
+            A model with `predict(x)`, for classes `predict_proba(x)`, and for a table
+            `export(path)`. In RL, a policy with `act(observation)`.
+
+        Example:
+            >>> run.adapt(labelled_rows).predict(other_rows)
+        """
+        params, how = self._at(checkpoint), self._adaptation(updates, alpha, guard)
         with self.learner.working(1, "cpu"), self.learner.seeded_adaptation(0):
             return self.learner.adapt(params, examples_or_task, **how)
+
+
+def _is_list(value: object) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)
+
+
+def _listed(name: str, values: Any) -> list[Any]:
+    if not (listed := list(values)):
+        raise BadInput(f"{name} must be a number of {name} or a list of them, not an empty list.")
+    return listed
 
 
 def worker_count(workers: int | None) -> int:
@@ -208,18 +279,18 @@ def load(
     *,
     problem: Problem | None = None,
     model: nn.Module | None = None,
-    method: Method | None = None,
+    method: Any = None,
 ) -> Run:
     """Open a stored run, finished or not, of any release. No code is run from its files.
 
     Its history, settings and parameters need nothing more. To evaluate or adapt, it needs whichever
-    of these were your own.
+    of these were your own. A table's run adapts and predicts without its table.
 
     Args:
         path: The run's folder, `run.path`.
         problem: Your table, images, environments or other problem.
         model: Your `nn.Module`.
-        method: Your `Method`, if it has its own way to adapt.
+        method: Your `Method`, if it has its own way to adapt, or your scikit-learn estimator.
 
     Raises:
         BadInput: If a file is damaged. Each is checked when it is first read.

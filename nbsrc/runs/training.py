@@ -102,13 +102,20 @@ train.__doc__ = (train.__doc__ or "").rstrip() + "".join(
 
 
 def complete(
-    recipe: Recipe, out: Path, workers: int, device: str, progress: bool | Report = False
+    recipe: Recipe,
+    out: Path,
+    workers: int,
+    device: str,
+    progress: bool | Report = False,
+    until: int | None = None,
 ) -> Path:
-    """Bring a recipe's run to its end, and return its folder. Raises Diverged."""
+    """Train to the end or to the checkpoint `until`, and return the folder. Raises Diverged."""
     learner, problem, method = recipe.learner(), recipe.problem.name, recipe.method.name
     identity, title = recipe.identity(learner), f"{method} on {problem}"
     folder = Folder(out / f"{problem}-{method}-seed{recipe.seed}-{fingerprint(identity)}")
     state = folder.open()[1] if folder.started else {"status": "unfinished", "iteration": 0}
+    if until is not None and until in state.get("checkpoints", []):
+        return folder.path
     if state["status"] == "unfinished":  # Any other run needs no lock, so it may be read-only.
         with folder.locked(_waiting(folder, progress, state["iteration"], recipe)):
             trainer = Trainer(folder, learner, identity)
@@ -117,7 +124,7 @@ def complete(
                     learner.working(workers, device),
                     reporter(progress, title, trainer.iteration) as report,
                 ):
-                    trainer.finish(report)
+                    trainer.finish(report, until)
     if state["status"] == "diverged":
         raise Diverged(
             f"{title} diverged at {state['cause']}. Try lower rates. "
@@ -167,9 +174,9 @@ class Trainer:
             self.state |= {"seconds": 0.0, "task_names": list(learner.task_names)}
             self.save()
 
-    def finish(self, report: Report) -> None:
-        """Train to the end, or until the numbers overflow."""
-        total = self.learner.settings.iterations
+    def finish(self, report: Report, until: int | None = None) -> None:
+        """Train to the end or to the checkpoint `until`, unless the numbers overflow."""
+        total = self.learner.settings.iterations if until is None else until
         while self.iteration < total:
             try:
                 diagnostics = self.learner.step(self.iteration + 1)

@@ -62,7 +62,9 @@ def test_a_sweep_that_scores_twice_gives_the_mean_and_the_worst_of_compare(tmp_p
     problem = nbsrc.Table(
         mine["frame"].assign(site=[*"abcdef"] * 20), task="site", target="y", test=[*"abc"]
     )
-    result = nbsrc.compare(problem, ["joint", "maml"], 1, preset="smoke", **how)
+    result = nbsrc.compare(
+        problem, ["joint", "maml"], 1, preset="smoke", lr=3e-3, updates=1, stop_early=False, **how
+    )
     picked = result.runs.set_index("method").loc["maml"]
     grid = {"problem": problem, "method": "maml", "preset": "smoke", "checkpoints": 5}
     grid["evaluate"] = {"at": "last", "alpha": picked["alpha"], "twice": True}

@@ -93,10 +93,11 @@ def test_meta_gradients_of_both_orders_match_float64_autograd(seed, classifies):
 @pytest.mark.parametrize("seed", range(6))
 def test_scores_after_each_update_match_float64_autograd(seed, classifies):
     case = Case(seed, classifies)
-    scores = np.zeros((4, case.M))
-    perceptron.adapted_scores(*case.arguments, ALPHA, scores)
+    stops, scores = np.array([0, 1, 3]), np.zeros((3, case.M))
+    no_outputs = np.empty((0, 0, 0, 0), np.float32)
+    perceptron.adapted_scores(*case.arguments, ALPHA, 0, stops, scores, no_outputs)
     for k, e in np.ndindex(scores.shape):
-        _, expected = case.loss_and_score(case.adapted(case.w, e, k), case.query, e)
+        _, expected = case.loss_and_score(case.adapted(case.w, e, stops[k]), case.query, e)
         assert scores[k, e] == pytest.approx(float(expected), rel=1e-4, abs=1e-7)
 
 
@@ -137,6 +138,21 @@ def test_a_run_follows_the_plain_path(tmp_path, problem, method, settings):
     pd.testing.assert_series_equal(fast.task_weights, plain.task_weights, rtol=1e-3)
     scores = [run.evaluate(updates=2, tasks=2, checkpoint=0) for run in (fast, plain)]
     pd.testing.assert_frame_equal(*scores, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("classifies", "metric"), [(False, None), (False, "mae"), (True, "log loss")]
+)
+def test_guarded_steps_and_other_metrics_follow_the_plain_path(tmp_path, classifies, metric):
+    size = {"preset": "smoke", "iterations": 1, "out": tmp_path}
+    fast, plain = (
+        nbsrc.train(table(classifies), "maml", kernels=on, **size) for on in (None, False)
+    )
+    how = {"updates": [0, 1, 4], "alpha": 20, "checkpoint": 0, "metric": metric}
+    pd.testing.assert_frame_equal(fast.evaluate(**how), plain.evaluate(**how), rtol=1e-3)
+    assert fast.evaluate(**how | {"updates": [1], "guard": False})["score"].mean() > (
+        fast.evaluate(**how | {"updates": [1]})["score"].mean()
+    )
 
 
 def test_a_run_resumes_bit_for_bit_amid_the_batches_drawn_ahead(tmp_path):
