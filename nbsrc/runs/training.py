@@ -113,7 +113,9 @@ def complete(
     learner, problem, method = recipe.learner(), recipe.problem.name, recipe.method.name
     identity, title = recipe.identity(learner), f"{method} on {problem}"
     folder = Folder(out / f"{problem}-{method}-seed{recipe.seed}-{fingerprint(identity)}")
-    state = folder.open()[1] if folder.started else {"status": "unfinished", "iteration": 0}
+    state: dict[str, Any] = (
+        folder.open()[1] if folder.started else {"status": "unfinished", "iteration": 0}
+    )
     if until is not None and until in state.get("checkpoints", []):
         return folder.path
     if state["status"] == "unfinished":  # Any other run needs no lock, so it may be read-only.

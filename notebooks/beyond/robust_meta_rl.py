@@ -93,8 +93,8 @@ how = {"preset": given.preset, "seed": given.seed, "out": given.out, "M": given.
 #
 # Three groups of goals lie a short way ahead. One goal in 25 lies far behind. A policy that is
 # trained not to adapt has to choose a direction, so robustness should cost it dearly. One that is
-# trained to adapt might serve both. To be fair to the first, every run is fine-tuned at test time,
-# at the rate that gave it the best mean on validation goals.
+# trained to adapt might serve both. To be fair to the first, every run is fine-tuned at test time
+# with one update, at the rate that gave it the best mean on validation goals.
 
 # %%
 methods = ["drs-ppo", "tr-drs-ppo", "promp", "tr-promp"]
@@ -104,6 +104,9 @@ result = nbsrc.compare(
     given.seeds,
     alpha=given.alpha,
     eta_p=given.eta_p,
+    lr=3e-3,
+    updates=1,
+    stop_early=False,
     workers=given.workers,
     **how,
 )

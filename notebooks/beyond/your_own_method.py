@@ -131,9 +131,9 @@ cvar = nbsrc.Method("CVaR", weigh=worst_share, tail=0.3)
 # ## All against MAML
 #
 # Each of 40 sites has a wave of its own height and phase, and we see 60 noisy points of it.
-# `compare` gives every method the same samples, and lets each pick its rate of adaptation on
-# validation sites. Their training rates are the defaults, and Reptile has five inner steps to the
-# others' one, so this is a first look and no ranking of the five papers.
+# `compare` gives every method the same samples. On validation sites, each picks its rate of
+# adaptation, and whether to take one step or five. To save time we fix the test sites and the
+# training rate, so this is a first look and no ranking of the five papers.
 
 # %%
 rng = np.random.default_rng(0)
@@ -141,13 +141,14 @@ height, phase = rng.uniform(0.5, 2, (40, 1)), rng.uniform(0, np.pi, (40, 1))
 x = rng.uniform(-3, 3, (40, 60))
 y = height * np.sin(x - phase) + rng.normal(0, 0.1, x.shape)
 frame = pd.DataFrame({"site": np.arange(40).repeat(60), "x": x.ravel(), "y": y.ravel()})
-sites = nbsrc.Table(frame, task="site", target="y")
+sites = nbsrc.Table(frame, task="site", target="y", test=range(8))
 
 # %% tags=["your-run"]
 how = {"preset": given.preset, "seed": given.seed, "out": given.out}
 sizes = {"alpha": given.alpha, "M": given.M, "N": given.N, "iterations": given.iterations}
 methods = ["maml", anil, meta_sgd, reptile, cvar]
-result = nbsrc.compare(sites, methods, given.seeds, workers=given.workers, **how, **sizes)
+fixed = {"lr": 3e-3, "updates": [1, 5], "stop_early": False, "workers": given.workers}
+result = nbsrc.compare(sites, methods, given.seeds, **how, **sizes, **fixed)
 result
 
 # %% [markdown]
