@@ -136,7 +136,7 @@ def images(preset: str) -> Iterator[Result]:
         print("Left out: Omniglot is not on this machine.", file=sys.stderr)
     elif available("higher"):
         maml, timed = (
-            learner("omniglot", "maml", preset, ways=5, N=1),
+            learner("omniglot", "maml", preset, ways=5, N=1, adapt_norm=True),  # As higher does.
             1 if preset == "smoke" else 10,
         )
         with maml.working(cores(), "cpu"):

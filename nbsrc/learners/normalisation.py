@@ -31,11 +31,11 @@ def is_pretrained_and_frozen(layer: _BatchNorm) -> bool:
 
 
 class Moments(NamedTuple):
-    """Of each channel, from `count` values."""
+    """Of each channel, from `size` values."""
 
     mean: Tensor
     variance: Tensor
-    count: int
+    size: int
 
 
 def _moments(x: Tensor, running_mean: Tensor | None, running_var: Tensor | None) -> Moments:

@@ -229,7 +229,9 @@ class Trial:
         nudged = tensors | {name: 1.1 * tensors[name] + 0.1 for name in self.network.trained}
         draws = not torch.equal(state, torch.get_rng_state())
         later = self.network.buffers_after(nudged, self.x[0])
-        changed = [not v[k].equal(tensors[k]) for v in (buffers, later) for k in v]
+        changed = [
+            not v[k].to_dense().equal(tensors[k].to_dense()) for v in (buffers, later) for k in v
+        ]
         return Habits(draws, any(changed))
 
     @torch.enable_grad()

@@ -82,6 +82,15 @@ class NormThenAbs(nn.BatchNorm1d):
         return super().forward(x).abs()
 
 
+class SparseIdentity(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("matrix", torch.eye(8).to_sparse())
+
+    def forward(self, x):
+        return (self.matrix @ x.T).T
+
+
 def encoder(**options):
     return nn.TransformerEncoderLayer(4, 2, 8, dropout=0.0, **options)
 
@@ -183,6 +192,7 @@ SAME_AS = {
     "dropout in eval mode": (lambda: around(nn.Dropout().eval()), around),
     "sparse": (lambda: embedded(sparse=True), embedded),
     "max_norm": (lambda: embedded(max_norm=100.0), embedded),
+    "sparse buffer": (lambda: around(SparseIdentity()), around),
     "DataParallel": (lambda: nn.DataParallel(around()), around),
     "compiled": (lambda: torch.compile(around(), backend="aot_eager"), around),
 }

@@ -16,6 +16,7 @@ from nbsrc.problems.simulation.spaces import check_spaces
 
 Env = gymnasium.Env[Any, Any]
 BAD_NUMBERS = slice(4, 8)  # MuJoCo's warnings of a bad position, velocity, acceleration or control.
+ARM_JOINTS = 9  # In Meta-World's scenes, the objects' joints follow these.
 
 
 class Instances(ABC):
@@ -101,17 +102,29 @@ class CheckedMetaWorld(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     task: Any = None
 
+    def reset(self, **options: Any) -> Any:
+        self._judged_at: Any = np.inf  # Where the objects were when success was last judged.
+        return self.env.reset(**options)
+
     def step(self, action: Any) -> Any:
         env: Any = self.unwrapped
         observation, reward, terminated, truncated, info = self.env.step(action)
         require_stable(env.data, self.task)
         if env.reward_function_version == "v1":
-            env.reward_function_version = "v2"
+            info["success"] = self._success_under_v2(env, observation, action)
+        return observation, reward, terminated, truncated, info
+
+    def _success_under_v2(self, env: Any, observation: np.ndarray, action: Any) -> Any:
+        """It costs half a step, so it is judged again only when what it depends on has moved."""
+        by_hand = self.task.env_name.startswith(("reach", "stick"))
+        joints = env.data.qpos[0 if by_hand else ARM_JOINTS :]
+        if abs(joints - self._judged_at).max() > 1e-6:
+            env.reward_function_version, self._judged_at = "v2", joints.copy()
             try:
-                info["success"] = env.evaluate_state(observation, action)[1]["success"]
+                self._success = env.evaluate_state(observation, action)[1]["success"]
             finally:
                 env.reward_function_version = "v1"
-        return observation, reward, terminated, truncated, info
+        return self._success
 
 
 class MetaWorldInstances(Instances):
