@@ -292,7 +292,7 @@ class OwnEstimator(Corrected):
         return standalone.estimator_scores(shared, x, classes)
 
 
-def _method(name: str, baseline: Baseline, **default: Any) -> Method:
+def _method(name: str, baseline: Any, **default: Any) -> Method:
     return Method(name, adapt=None, outer=baseline, **default)
 
 

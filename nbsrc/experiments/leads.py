@@ -145,7 +145,7 @@ class Standings:
 
         def by_round(tasks: np.ndarray) -> np.ndarray:
             found = []
-            for name in [method] + [other] * (other is not None):
+            for name in [method] if other is None else [method, other]:
                 a, b = (self._tables[name][half][:, tasks] for half in "ab")
                 found.append(_worst(a, b, self.sign) + 0 * (a + b).sum(-1))  # NaN stays NaN.
             return found[0] if other is None else self.sign * (found[0] - found[1])

@@ -288,8 +288,8 @@ class SupervisedLearner(BatchLearner):
 
         # Only a table's tasks are known to have one shape, and so to fit in one batch.
         at_once = self.settings.M if type(problem) is Table else 1
-        how = {"updates": updates, "metric": metric, "parallel_map": self.parallel_map}
-        return task_scores(self, score, report, at_once=at_once, **how | which)
+        which |= {"updates": updates, "metric": metric, "parallel_map": self.parallel_map}
+        return task_scores(self, score, report, at_once=at_once, **which)
 
     def evaluation_samples(
         self, split: str, updates: int, tasks: int | None, **options: Any

@@ -79,9 +79,9 @@ class Table(SupervisedProblem):
         self._times = None if order is None else _times(columns.column(frame, order))
         self.rows = self._rows_by_task(columns.complete(columns.labels(self._as_typed[task])))
 
-        given = [_plain_names(names) for names in (train, validation, test)]
-        self._split_is_given = given != [None] * 3
-        self.splits = split_tasks(self._names(), *given, seed)
+        train, validation, test = map(_plain_names, (train, validation, test))
+        self._split_is_given = any(names is not None for names in (train, validation, test))
+        self.splits = split_tasks(self._names(), train, validation, test, seed)
         if twice := shared(*map(set, self.splits.values())):
             raise BadInput(f"Splits must not share a task, but two hold {few(list(twice))}.")
         self._encode()
@@ -168,7 +168,8 @@ class Table(SupervisedProblem):
         if len(self.y) * self.input_size <= LARGEST_DENSE:
             return torch.from_numpy(self._inputs(slice(None)))
         x = self._sparse(np.arange(len(self.y))).tocoo()
-        return torch.sparse_coo_tensor(np.array(x.coords), x.data, x.shape, check_invariants=False)
+        places = torch.from_numpy(np.array(x.coords))
+        return torch.sparse_coo_tensor(places, x.data, x.shape, check_invariants=False)
 
     def _inputs(self, rows: np.ndarray | slice) -> np.ndarray:
         """A row holds one number for each feature until now, however many categories there are."""
