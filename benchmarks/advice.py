@@ -4,11 +4,10 @@
 
 Each table's tasks are dealt into three heaps. `compare` gets two of them, and its winner is scored
 on the third, in turn. The yardstick is a mixed model that statsmodels fits to the same two heaps.
+The runs are kept in runs/advice, so that it can be stopped and started again.
 """
 
 import sys
-import tempfile
-import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -73,27 +72,24 @@ def errors(rows: pd.DataFrame, target: str, N: int, episodes: int, predict: Pred
     return float(np.mean(found))
 
 
-def judge(name: str, workers: int | None = None) -> dict[str, Any]:
+def judge(name: str) -> dict[str, Any]:
     """A table's row of the result."""
     (frame, columns), N = load(name), SOURCES[name].N
     task, found = frame[columns["task"]].factorize()
     heap = (np.random.default_rng(0).permutation(len(found)) % HEAPS)[task]
-    scores, winners, seconds = [], [], []
+    scores, winners = [], []
     for k in range(HEAPS):
-        with tempfile.TemporaryDirectory() as out:
-            began, seen = time.perf_counter(), frame[heap != k]
-            table = nbsrc.Table(seen, **columns)
-            winner = nbsrc.compare(table, N=N, out=out, workers=workers, progress=False).winner
-            seconds.append(time.perf_counter() - began)
-            winners.append(winner.method)
-            predictors: dict[str, Predictor] = {
-                "winner": lambda support, query, run=winner: run.adapt(support).predict(query),
-                "intercepts": yardstick(frame, seen.index, **columns, slopes=False),
-                "slopes": yardstick(frame, seen.index, **columns, slopes=True),
-            }
-            for _, rows in frame[heap == k].groupby(task[heap == k]):
-                how = rows, columns["target"], N, -(-EPISODES // len(found))
-                scores.append({label: errors(*how, each) for label, each in predictors.items()})
+        seen = frame[heap != k]
+        winner = nbsrc.compare(nbsrc.Table(seen, **columns), N=N, out="runs/advice").winner
+        winners.append(winner.method)
+        predictors: dict[str, Predictor] = {
+            "winner": lambda support, query, run=winner: run.adapt(support).predict(query),
+            "intercepts": yardstick(frame, seen.index, **columns, slopes=False),
+            "slopes": yardstick(frame, seen.index, **columns, slopes=True),
+        }
+        for _, rows in frame[heap == k].groupby(task[heap == k]):
+            how = rows, columns["target"], N, -(-EPISODES // len(found))
+            scores.append({label: errors(*how, each) for label, each in predictors.items()})
     means = pd.DataFrame(scores).mean()
     mixed = means[["intercepts", "slopes"]].min()
     return {
@@ -106,7 +102,6 @@ def judge(name: str, workers: int | None = None) -> dict[str, Any]:
         "winner's error": means["winner"],
         "mixed model's error": mixed,
         "ratio": means["winner"] / mixed,
-        "seconds": max(seconds),
     }
 
 

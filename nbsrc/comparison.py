@@ -51,7 +51,7 @@ class Comparison:
     scores: pd.DataFrame  # method, seed, samples, mean, worst
     by_task: pd.DataFrame  # method, seed, samples, task, before, score
     runs: pd.DataFrame  # method, seed, status, path, the run's pick, validation, and any error
-    winner: Run  # The method with the best mean, at its tuned settings.
+    winner: Run  # The method that the verdict advises, at its tuned settings.
     metric: str
     higher_is_better: bool
 

@@ -39,6 +39,7 @@ WORDS = {
     "eta_p": "the task weights' learning rate",
     "M": "the tasks in a batch",
     "N": "the samples that a task adapts on",
+    "adapt_norm": "whether the inner step moves batch norm",
     "iterations": "the length of training",
     "checkpoints": "the points in training that are scored",
     "split": "the set of tasks that is scored",

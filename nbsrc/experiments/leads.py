@@ -169,13 +169,14 @@ class Standings:
         """From the best mean down."""
         return sorted(methods, key=lambda method: -self.sign * self.mean(method).mean)
 
-    def rivals(self, methods: list[str]) -> list[str]:
-        """Those of some methods that the best one is not surely ahead of.
+    def rivals(self, methods: list[str], leader: str | None = None) -> list[str]:
+        """Those of some methods that `leader`, by default the best one, is not surely ahead of.
 
         If there are none, it is the sure winner. Among equal methods that happens at most 5% of
         the time, however many there are, because it must clear them all.
         """
-        leader, *others = self.ranked(methods)
+        leader = leader or self.ranked(methods)[0]
+        others = [method for method in self.ranked(methods) if method != leader]
         return [other for other in others if self.lead(leader, other).interval().sign < 1]
 
     def summary(self, methods: list[str]) -> pd.DataFrame:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from nbsrc.experiments.leads import Estimate, Standings
 
 # A true lead of this many 95% margins is found four times in five: (1.96 + 0.84) / 1.96.
 DETECTABLE = 1.43
+SAFE = "mixed"  # The method to fall back on, where it has entered.
 
 
 def number(value: float) -> str:
@@ -23,6 +25,12 @@ def _with_interval(estimate: Estimate) -> str:
     lead, low, high = estimate.interval()
     span = "" if math.isnan(low) else f" (95% interval {number(low)} to {number(high)})"
     return number(lead) + span
+
+
+def _leads(lead: Estimate, other: str) -> str:
+    """Such as 'leads joint by 2 (95% interval 1 to 3)'."""
+    size = lead._replace(mean=abs(lead.mean))
+    return f"{'leads' if lead.mean >= 0 else 'trails'} {other} by {_with_interval(size)}"
 
 
 def _listing(names: list[str], word: str) -> str:
@@ -43,20 +51,28 @@ class Verdict:
     def __str__(self) -> str:
         return f"{self.what_to_use()} {self.how_much_better()} {self.worst_task()}"
 
-    @property
+    @cached_property
     def leader(self) -> str:
-        """The listed method with the best mean."""
-        return self.standings.ranked(self.listed)[0]
+        """The listed method with the best mean, but the mixed model unless that clearly beats it.
+
+        On few tasks, the best of many flexible methods often leads by luck, and then does worse on
+        new tasks. So it must lead by half its 95% margin, which is at least one standard error.
+        """
+        ranked = self.standings.ranked(self.listed)
+        if SAFE not in ranked or SAFE not in self.baselines:
+            return ranked[0]
+        leads = {method: self.standings.lead(method, SAFE) for method in ranked}
+        return next((m for m, lead in leads.items() if lead.mean > lead.margin / 2), SAFE)
 
     def what_to_use(self) -> str:
         """The advice, how sure it is, and whether a baseline would serve better."""
         standings, leader = self.standings, self.leader
-        if rivals := standings.rivals(self.listed):
+        if rivals := standings.rivals(self.listed, leader):
             lead = standings.lead(leader, rivals[0])
             advice = (
-                f"{leader} for now, though we cannot tell yet whether it beats "
-                f"{_listing(rivals, 'or')}: it leads {rivals[0]} by {_with_interval(lead)}, "
-                f"and {self._what_would_settle(lead)}"
+                f"{leader} for now, {'though' if lead.mean >= 0 else 'as the safer choice, since'} "
+                f"we cannot tell yet whether it beats {_listing(rivals, 'or')}: "
+                f"it {_leads(lead, rivals[0])}, and {self._what_would_settle(lead)}"
             )
         else:
             advice = f"{leader}, which is surely ahead of {_listing(self._others(), 'and')}"
@@ -70,7 +86,7 @@ class Verdict:
         )
 
     def _others(self) -> list[str]:
-        return self.standings.ranked(self.listed)[1:]
+        return [method for method in self.standings.ranked(self.listed) if method != self.leader]
 
     def _what_would_settle(self, lead: Estimate) -> str:
         if math.isnan(lead.margin):
@@ -87,7 +103,7 @@ class Verdict:
             for unit, (count, part) in counts.items()
             if part >= lead.margin / 2
         ]
-        return f"about {' and '.join(needed)} would settle a lead of that size"
+        return f"about {' and '.join(needed)} would settle a gap of that size"
 
     def how_much_better(self) -> str:
         """Against the best of the other kind, network or baseline, and else the runner-up."""
@@ -96,16 +112,20 @@ class Verdict:
         other = next((m for m in others if (m in self.baselines) != is_baseline), others[0])
         own, theirs = standings.mean(leader).mean, standings.mean(other).mean
         count, lead = len(standings.tasks), standings.lead(leader, other)
-        share = f", or {1 - own / theirs:.0%}" if 0 <= own < theirs else ""
-        said = other in standings.rivals(self.listed)[:1]
         sentence = (
             f"On {f'{count:,} test tasks' if count > 1 else 'the one test task'} its {self.metric} "
-            f"is {number(own)}, against {number(theirs)} for {other}: a lead of "
-            f"{number(lead.mean) if said else _with_interval(lead)}{share}"
+            f"is {number(own)}, "
         )
+        if 0 <= own < theirs and not standings.higher_is_better:
+            sentence += f"which is {1 - own / theirs:.0%} below the {number(theirs)} of {other}"
+        else:
+            sentence += f"against {number(theirs)} for {other}"
+        if other not in standings.rivals(self.listed, leader)[:1]:  # Else the gap was just given.
+            gap = _with_interval(lead._replace(mean=abs(lead.mean)))
+            sentence += f", {'a lead' if lead.mean >= 0 else 'a shortfall'} of {gap}"
         if count > 1:
             sentence += f", and it does better on {standings.wins(leader, other):,} of the tasks"
-            sentence += self._concentration(standings.task_leads(leader, other))
+            sentence += self._concentration(standings.task_leads(leader, other)) * (lead.mean > 0)
         return sentence + self._first_pair({leader, other}) + "."
 
     @staticmethod

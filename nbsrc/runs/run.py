@@ -102,8 +102,9 @@ class Run:
         learner = Recipe(problem, method, self.seed, settings, self._model).learner()
         if self._problem and learner.problem.digest() != self.record["data"]:
             raise BadInput(f"problem differs from the {self.problem} that this run trained on.")
-        if self._model is not None and (given := outline(learner)) != self.record["model"]:
-            raise BadInput(f"model has the tensors {given}, but this run {self.record['model']}.")
+        trained = {kind: _plain_names(part) for kind, part in (self.record["model"] or {}).items()}
+        if self._model is not None and (given := outline(learner)) != trained:
+            raise BadInput(f"model has the tensors {given}, but this run {trained}.")
         return learner
 
     def _given_problem(self) -> Problem:
@@ -211,7 +212,7 @@ class Run:
         if metric := metric or self.tuned.get("metric"):
             options["metric"] = find_metric(metric, problem)
         options |= {"split": check("split", split), "tasks": tasks}
-        params, learner = self._at(checkpoint), copy.copy(self.learner)
+        params, learner = _plain_names(self._at(checkpoint)), copy.copy(self.learner)
         learner.seed = self.seed if seed is None else check("seed", seed)
         with (
             learner.working(worker_count(workers), check("device", device)),
@@ -254,9 +255,14 @@ class Run:
         Example:
             >>> run.adapt(labelled_rows).predict(other_rows)
         """
-        params, how = self._at(checkpoint), self._adaptation(updates, alpha, guard)
+        params, how = _plain_names(self._at(checkpoint)), self._adaptation(updates, alpha, guard)
         with self.learner.working(1, "cpu"), self.learner.seeded_adaptation(0):
             return self.learner.adapt(params, examples_or_task, **how)
+
+
+def _plain_names(tensors: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 stored a compiled model's tensors under the names that torch.compile gave them."""
+    return {name.replace("_orig_mod.", ""): value for name, value in tensors.items()}
 
 
 def _is_list(value: object) -> bool:

@@ -114,6 +114,18 @@ def test_a_baseline_that_beats_the_whole_list_comes_first():
     )
 
 
+def test_a_network_must_lead_the_mixed_model_by_more_than_luck_to_replace_it():
+    rng, effects = np.random.default_rng(0), dict.fromkeys("abcd", 0.3) | {"mixed": 0}
+    found = [standings(rng, effects, tasks=12) for _ in range(40)]
+    advice = [Verdict(each, each.methods, ["mixed"], "error") for each in found]
+    cautious = [v for v in advice if v.leader != v.standings.ranked(v.listed)[0]]
+    assert sum(verdict.leader == "mixed" for verdict in advice) >= 28
+    assert sum(each.ranked(each.methods)[0] == "mixed" for each in found) <= 20
+    assert str(cautious[0]).startswith("Use mixed for now, as the safer choice, since we cannot")
+    assert ": it trails " in str(cautious[0])
+    assert words(standings(rng, {"a": -3, "mixed": 0}), baselines=["mixed"]).startswith("Use a")
+
+
 def test_one_seed_on_a_fixed_split_cannot_tell():
     said = words(standings(np.random.default_rng(0), {"a": 0, "b": -8}, folds=1))
     assert "cannot tell yet" in said

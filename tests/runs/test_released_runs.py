@@ -38,3 +38,9 @@ def test_a_released_winner_reads_its_untidy_table_as_it_did_and_keeps_its_tuned_
     expected = pd.read_csv(STORED / "table.csv")
     pd.testing.assert_frame_equal(run.evaluate("train", updates=2), expected, rtol=1e-4)
     assert run.adapt(frame[:6]).predict(frame[6:12]).std() > 0
+
+
+def test_a_released_run_of_a_compiled_model_evaluates_as_it_did():
+    run = nbsrc.load(STORED / "compiled", model=torch.nn.Sequential(torch.nn.Linear(1, 1)))
+    expected = pd.read_csv(STORED / "compiled.csv")
+    pd.testing.assert_frame_equal(run.evaluate(updates=2, tasks=4), expected, rtol=1e-4)
