@@ -117,11 +117,12 @@ def sweep(
 
 
 def _local_workers(given: int | None, plan: Plan, out: Path, device: str) -> int:
-    """The number of processes given, or else as many as help. Never more than there are jobs."""
+    """The number of processes given, or else the default, cut down to what the jobs can use."""
     workers = given or default_processes(device, [recipe.problem for recipe in plan])
     if workers > 1 and not given and copy_context().run(_is_done_at_once, plan, out, device):
         return 1
-    return min(workers, sum(len(e.checkpoints(run)) for run, ways in plan.items() for e in ways))
+    jobs = sum(len(way.checkpoints(run)) for run, ways in plan.items() for way in ways)
+    return min(workers, max(jobs, 2))  # With 1, a job that crashes would take this process too.
 
 
 def _is_done_at_once(plan: Plan, out: Path, device: str) -> bool:

@@ -16,6 +16,7 @@ from nbsrc.experiments import cluster, pools
 from nbsrc.experiments.plan import expand, read
 from nbsrc.experiments.results import against_paper, best_settings, stored, usable
 from nbsrc.locations import shipped
+from nbsrc.machine import processes
 
 pytestmark = pytest.mark.xdist_group("sweeps")  # They share the serial table.
 
@@ -210,6 +211,14 @@ with processes(2) as pool:
     assert len(started) >= 3
     # They all hold the driver's output open, so it ends only when the last of them has.
     assert driver.communicate(timeout=30)[0] == b""
+
+
+def test_workers_end_with_their_block_though_waiting_jobs_were_cancelled():
+    with processes(1) as pool:
+        worker = pool.submit(os.getpid).result()
+        with pytest.raises(TimeoutError):  # On a fault, `map` cancels the jobs that are left.
+            list(pool.map(time.sleep, [30] * 20, timeout=0.2))
+    assert not psutil.pid_exists(worker)
 
 
 def test_a_tiny_sweep_starts_no_workers_and_a_longer_one_no_more_than_its_jobs(

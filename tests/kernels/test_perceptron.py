@@ -1,7 +1,5 @@
 """The perceptron's kernel against float64 autograd, and whole runs against the plain path."""
 
-import json
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,6 +11,7 @@ import nbsrc
 from nbsrc.kernels import perceptron
 from nbsrc.problems.networks import Perceptron
 from nbsrc.problems.sinusoid import Sinusoid
+from nbsrc.runs.folder import Folder
 from nbsrc.runs.recipe import resolve
 
 ALPHA = 0.1
@@ -202,7 +201,8 @@ def test_another_model_loss_or_precision_takes_the_plain_path(problem, model):
 
 def test_a_stored_run_without_the_setting_evaluates_on_the_plain_path(tmp_path):
     run = nbsrc.train("sinusoid", "maml", preset="smoke", kernels=False, out=tmp_path)
-    record = json.loads((run.path / "run.json").read_bytes())
+    record, state = (folder := Folder(run.path)).open()
     del record["settings"]["kernels"]
-    (run.path / "run.json").write_text(json.dumps(record))
+    folder._save_record(record, state)
+    folder.commit(state)
     assert nbsrc.load(run.path).evaluate(tasks=5).equals(run.evaluate(tasks=5))

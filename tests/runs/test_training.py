@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
@@ -142,7 +143,7 @@ def test_a_run_is_known_by_its_settings_data_and_code(tmp_path, monkeypatch):
 def test_a_run_records_its_origin_and_loads_without_running_code(tmp_path):
     run = nbsrc.train("sinusoid", "maml", preset="smoke", out=tmp_path)
     record = json.loads((run.path / "run.json").read_bytes())
-    assert (record["format"], record["packages"]["torch"]) == (2, torch.__version__)
+    assert (record["format"], record["packages"]["torch"]) == (2, version("torch"))
     assert list(pd.read_csv(run.path / "history.csv"))[:4] == [
         "iteration",
         "samples",
