@@ -21,6 +21,7 @@ _NUMBER = r"[\W\d]*\d[\W\deET]*"  # Also 1,5 and $3 and 2024-01-31.
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _DATE = rf"(?i)(?:[a-z]+,? )?[\W\d]*{_MONTH}\W*\d[\W\d]*(?:[ap]m)?|[\W\d]+T[\W\d]+Z"
 _WITH_UNIT = r"^(?:[A-Z]{3} |\W*)\d[\d.,: ]*?(?P<gap>[.,:]\d+ ?| )?(?P<unit>[^\d\s.,]\D{0,11}\d?)$"
+_BAND = r"\d{1,3} ?[-–] ?\d{1,3}|\d+ ?\+|[<>≤≥]=? ?\d+"
 _MONEY = r"[A-Z]{3} -?\d[\d.,]*[.,]\d+"
 
 
@@ -99,6 +100,9 @@ def refuse_quantities_as_text(values: pd.Series) -> None:
         return
     codes, found = values.factorize()
     text = pd.Series(found, dtype=object).map(standalone.label).astype(object).str.strip()
+    bands = text.str.fullmatch(_BAND)
+    if len(text) <= 12 and bands.any() and (bands | text.str.fullmatch(r"\d*")).all():
+        return  # Such as 0, 1, 2 and 3+, which are labels.
     like = _reads_as_quantity(text).to_numpy(bool)
     known = codes >= 0
     if not known.any() or max(like.mean(), like[codes[known]].mean()) <= 0.5:

@@ -62,9 +62,10 @@ def test_every_type_of_quantity_keeps_its_information(frame, kind):
         pd.Categorical(COUNT, ordered=True),
         pd.arrays.IntervalArray.from_arrays(COUNT, COUNT + 1),
         np.array(["1st", "2nd", "3rd", "4th", "A+", "A-", "2B"])[COUNT],
+        np.array(["<1", "1", "2", "3", "4-6", "7–12", "13+"])[COUNT],
         [bytes([97 + k]) for k in COUNT],
     ],
-    ids=["string", "ordered", "interval", "codes", "bytes"],
+    ids=["string", "ordered", "interval", "codes", "bands", "bytes"],
 )
 def test_every_type_of_label_gets_an_indicator_each(frame, labels):
     x = table(frame.assign(x=labels)).x.numpy()
