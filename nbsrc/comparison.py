@@ -123,9 +123,9 @@ def compare(
         updates: How many steps a network adapts for at test time, or a list to choose from.
         stop_early: Whether a network may stop before its budget is spent.
         workers: Processes that share the runs, by default one for each core.
-        **settings: For all methods. One that you give is not searched. `iterations` is the budget:
-            it counts the steps of the method that samples the most in one, and the others get as
-            many samples.
+        **settings: For all networks, and `N` for the baselines too. One that you give is not
+            searched. `iterations` is the budget: it counts the steps of the method that samples
+            the most in one, and the others get as many samples.
 
     Returns:
         The `verdict` in words, a `summary` by method, a `plot()`, and the `winner`'s run.

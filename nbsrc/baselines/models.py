@@ -7,6 +7,7 @@ mixed model (see `mixed.py`), so the baselines differ only in the shared model a
 scikit-learn is imported where it is used, which spares all other training half a second.
 """
 
+import re
 from abc import ABC, abstractmethod
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
@@ -275,12 +276,15 @@ class OwnEstimator(Corrected):
 
     def shared(self, rows: Rows, settings: Settings) -> Any:
         from sklearn.base import clone, is_classifier
+        from sklearn.dummy import DummyClassifier
 
         estimator = clone(self.estimator)
         fits = hasattr(estimator, "predict_proba") if rows.classes else not is_classifier(estimator)
         if not fits:
             needs = "a classifier with predict_proba" if rows.classes else "a regressor"
             raise BadInput(f"This table needs {needs}, which {estimator!r} is not.")
+        if rows.classes and not np.ptp(rows.y):  # Many classifiers refuse a single class.
+            estimator = DummyClassifier()
         unseeded = [
             name
             for name, value in estimator.get_params().items()
@@ -304,6 +308,13 @@ def is_estimator(method: object) -> bool:
 def estimator_method(estimator: Any) -> Method:
     """A scikit-learn estimator as a method, named after its class."""
     return _method(type(estimator).__name__.strip("_")[:57], OwnEstimator(estimator))
+
+
+def estimator_text(method: Method) -> str | None:
+    """A user's estimator with its settings, by which `load` knows it again."""
+    if not isinstance(method.outer, OwnEstimator):
+        return None
+    return re.sub(r" at 0x\w+", "", " ".join(repr(method.outer.estimator).split()))
 
 
 def is_baseline(method: Method) -> bool:

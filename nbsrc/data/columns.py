@@ -3,6 +3,7 @@
 A column comes out as a *quantity* (numbers, flags, dates or durations) or as pandas' categories.
 """
 
+import calendar
 import re
 import unicodedata
 from collections.abc import Hashable
@@ -18,11 +19,17 @@ from nbsrc.parameters import BadInput, suggestion
 # The names that pandas, R and their readers give to a row index that was saved as a column.
 _INDEX_NAME = re.compile(r"(Unnamed: \d+|X)(\.\d+)?|index|level_0|row\.?names|\.\.\.\d+|")
 _NUMBER = r"[\W\d]*\d[\W\deET]*"  # Also 1,5 and $3 and 2024-01-31.
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_DATE = rf"(?i)(?:[a-z]+,? )?[\W\d]*{_MONTH}\W*\d[\W\d]*(?:[ap]m)?|[\W\d]+T[\W\d]+Z"
-_WITH_UNIT = r"^(?:[A-Z]{3} |\W*)\d[\d.,: ]*?(?P<gap>[.,:]\d+ ?| )?(?P<unit>[^\d\s.,]\D{0,11}\d?)$"
+_MONTH = "|".join(f"{name[:3]}(?:{name[3:]})?" for name in [*calendar.month_name[1:], "Sept"])
+_DATE = (
+    rf"(?i)(?:[a-z]+day,? |[a-z]{{3}},? )?[\W\d]*(?:{_MONTH})\W*\d[\W\d]*(?:[ap]m|[a-z]{{3,4}})?"
+    r"|[\W\dT]*\d:\d\d[\W\d]*[a-z]{0,4}"
+)
+_WITH_UNIT = r"^\W?\d(?:[\d ]|(?P<point>[.,]\d))*?(?P<space> )?(?P<unit>(?:[^\W\d]|°)\D{0,11}\d?)$"
+_UNITS = r"[kmcdµun]?[glLms]|lbs?|oz|in|ft|hr?s?|min|sec|°[CF]?"
 _BAND = r"\d{1,3} ?[-–] ?\d{1,3}|\d+ ?\+|[<>≤≥]=? ?\d+"
-_MONEY = r"[A-Z]{3} -?\d[\d.,]*[.,]\d+"
+_MONEY = (
+    r"(?:[A-Z]{0,3}[$€£¥₹]|Rs\.?|kr\.?|USD|EUR|GBP|JPY|CHF|INR|CNY|CAD|AUD) ?-?\d[\d., ]*\w{0,2}"
+)
 
 
 def is_quantity(values: pd.Series) -> bool:
@@ -87,11 +94,13 @@ def quantity(values: pd.Series) -> pd.Series:
 
 def _reads_as_quantity(text: pd.Series) -> pd.Series:
     """Which of some different texts are numbers or dates, with or without a unit."""
-    parts = text.str.extract(_WITH_UNIT)
-    # 2B and 3rd are labels. 2 kg and 2.5kg are amounts, and so is 2kg beside 3kg.
-    shared = parts["unit"].duplicated(keep=False) & (parts["unit"].nunique() == 1)
-    amounts = parts["unit"].notna() & (parts["gap"].notna() | shared)
-    return amounts | text.str.fullmatch(f"{_NUMBER}|{_MONEY}") | text.str.fullmatch(_DATE)
+    point, space, unit = (part for _, part in text.str.extract(_WITH_UNIT).items())
+    # 2B, 3rd and 1 Poor are labels. A number before a word is an amount if it has decimals, if the
+    # word is a common unit, or if all have the same word after a space, or if there are very many.
+    shared = space.notna() & (unit.nunique() == 1 < unit.count())
+    amounts = point.notna() | unit.fillna("").str.fullmatch(_UNITS) | shared | (unit.count() > 20)
+    others = text.str.fullmatch(f"{_NUMBER}|{_MONEY}") | text.str.fullmatch(_DATE)
+    return unit.notna() & amounts | others
 
 
 def refuse_quantities_as_text(values: pd.Series) -> None:

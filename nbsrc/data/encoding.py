@@ -46,7 +46,7 @@ def describe_quantity(values: pd.Series, literal: bool = False) -> Description:
 
 def describe(values: pd.Series, literal: bool = False) -> Description:
     """How to encode a feature: standardised, or as an indicator for each category."""
-    if columns.is_quantity(values) or values.isna().all():
+    if columns.is_quantity(values):
         return describe_quantity(values, literal)
     levels = [standalone.label(level) for level in sorted(values.dropna().unique(), key=str)]
     return {"name": str(values.name), "levels": levels, "flags_gaps": bool(values.isna().any())}

@@ -143,6 +143,11 @@ def answers(target: Description, outputs: np.ndarray) -> np.ndarray:
 def _outputs(frame: pd.DataFrame) -> np.ndarray:
     features, by_name = MODEL["features"], {str(name): name for name in frame}
     columns = [typed(frame[by_name[feature["name"]]]) for feature in features]
+    for feature, column in zip(features, columns, strict=True):
+        if not feature.get("varies") or column.isna().all():
+            continue
+        if (column.dtype.kind in "mM") != feature["is_time"] or np.isinf(numbers(column)).any():
+            raise ValueError(f"Column {column.name!r} is infinite, or not of its type in training.")
     x = dense(*encode(features, columns), sum(map(width, features)))
     if "layers" in MODEL:
         for k, (weight, bias) in enumerate(MODEL["layers"]):

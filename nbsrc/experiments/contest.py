@@ -19,6 +19,7 @@ from nbsrc.experiments.plan import LAST, Evaluation
 from nbsrc.parameters import BadInput
 from nbsrc.problems.problem import Problem
 from nbsrc.problems.rl import RLProblem
+from nbsrc.problems.splits import SPLITS
 from nbsrc.problems.table import Table
 from nbsrc.runs.recipe import Recipe
 from nbsrc.runs.run import Run
@@ -93,7 +94,7 @@ def _frequencies(problem: Problem, split: str, count: int) -> np.ndarray:
     """What each task counts for in a mean: in RL a group by its frequency, and else all alike."""
     if isinstance(problem, RLProblem) and problem.tasks(split):
         return problem.frequencies(split)
-    return np.full(count, 1 / count)
+    return np.ones(count) / count
 
 
 class _Contest:
@@ -103,7 +104,7 @@ class _Contest:
         self.entrant, self.out, self.device = entrant, out, device
         self.runs: dict[Any, Run] = {}
         self.failure: Diverged | None = None
-        self.tasks = {split: _common_tasks(entrant, split) for split in ("validation", "test")}
+        self.tasks = {split: _common_tasks(entrant, split) for split in SPLITS}
         self.tried: dict[Pick, float] = {}
 
     def train(self, value: Any, until: int | None = None) -> bool:
@@ -123,11 +124,12 @@ class _Contest:
         arguments = {"split": split, "alpha": pick.alpha, "updates": sorted(set(updates))} | more
         evaluation = Evaluation(split, LAST, arguments | self.tasks[split] | self.entrant.options)
         rows = scores_of(self.runs[pick.value], evaluation, pick.stop, self.device)
-        if rows.empty:
-            raise BadInput(f"AUC needs both classes within a task, which no {split} task has.")
-        return rows.pivot(index="task", columns="updates", values="score").loc[
-            rows["task"].unique()
-        ]
+        if rows.empty and split == "validation":  # AUC is undefined for all of its tasks.
+            return self.scores(pick, "train", updates)
+        table = rows.pivot(index="task", columns="updates", values="score")
+        return table.reindex(
+            pd.Index(rows["task"].unique(), name="task"), columns=arguments["updates"]
+        )
 
     def attempt(self, value: Any, stop: int, alpha: float) -> None:
         """Note the mean on validation tasks, after each number of updates."""
@@ -135,6 +137,8 @@ class _Contest:
             table = self.scores(Pick(value, stop, alpha, 0), "validation", self.entrant.updates)
         except Overflow:  # A rate that overflows is simply not the best.
             return
+        if table.empty:
+            raise BadInput("AUC needs both classes within a task, which too few tasks have.")
         means = _frequencies(self.entrant.recipe.problem, "validation", len(table)) @ table
         self.tried |= {Pick(value, stop, alpha, k): mean for k, mean in means.items()}
 

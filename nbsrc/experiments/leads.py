@@ -29,6 +29,8 @@ class Estimate(NamedTuple):
     mean: float
     from_tasks: float
     from_seeds: float
+    task_error: float = 0  # The standard error that is due to the choice of tasks,
+    luck_error: float = 0  # and the one that only more seeds would shrink.
 
     @property
     def margin(self) -> float:
@@ -46,9 +48,13 @@ def _margin(values: np.ndarray) -> float:
     return high - mean
 
 
+def _error(values: np.ndarray) -> float:
+    return float(values.std(ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else math.nan
+
+
 def over_seeds(values: np.ndarray) -> Estimate:
     """The mean of one independent value for each seed."""
-    return Estimate(mean_interval(values).estimate, 0, _margin(values))
+    return Estimate(mean_interval(values).estimate, 0, _margin(values), 0, _error(values))
 
 
 def over_tasks_and_seeds(values: np.ndarray, seeds: np.ndarray) -> Estimate:
@@ -66,7 +72,10 @@ def over_tasks_and_seeds(values: np.ndarray, seeds: np.ndarray) -> Estimate:
     from_tasks, from_runs = _margin(values.mean(0)), _margin(run_means)
     if len(values) == 1 < len(run_means):
         from_runs = math.sqrt(max(from_runs**2 - from_tasks**2, 0))
-    return Estimate(float(values.mean()), from_tasks, from_runs)
+    task_error, luck_error = _error(values.mean(0)), _error(run_means)
+    if len(run_means) > len(values):  # Folds differ by their tasks too. 2.4 allows for chance.
+        luck_error = math.sqrt(max(luck_error**2 - 2.4 * task_error**2 / len(values), 0))
+    return Estimate(float(values.mean()), from_tasks, from_runs, task_error, luck_error)
 
 
 def _worst(a: np.ndarray, b: np.ndarray, sign: int) -> np.ndarray:

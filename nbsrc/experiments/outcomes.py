@@ -8,6 +8,7 @@ import pandas as pd
 from nbsrc.experiments.contest import Entrant, TestedRun
 from nbsrc.experiments.leads import Standings
 from nbsrc.experiments.statistics import worst_score
+from nbsrc.parameters import BadInput
 from nbsrc.runs.training import Diverged
 
 
@@ -40,6 +41,8 @@ class Outcomes:
             for method, runs in self.finished.items()
             for (round_, seed), run in runs.items()
         ]
+        if not (frames := [frame for frame in frames if len(frame)]):
+            raise BadInput("AUC needs both classes within a task, which no test task has.")
         rows = pd.concat(frames, ignore_index=True)
         counts = rows.groupby("task", sort=False)["task"].transform("size")
         return rows[counts == counts.max()]

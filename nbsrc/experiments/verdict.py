@@ -11,8 +11,10 @@ import pandas as pd
 from nbsrc.experiments.contest import Entrant, Pick
 from nbsrc.experiments.leads import Estimate, Standings
 
-# A true lead of this many 95% margins is found four times in five: (1.96 + 0.84) / 1.96.
-DETECTABLE = 1.43
+# A true lead of this many standard errors is found four times in five, even from five runs: it is
+# Student's 97.5% point for those, 2.78, plus the normal 80% point, 0.84.
+DETECTABLE = 3.6
+CLOSE = 0.05  # Methods that surely differ by less than this share of the score are as good.
 SAFE = "mixed"  # The method to fall back on, where it has entered.
 
 
@@ -29,6 +31,8 @@ def _with_interval(estimate: Estimate) -> str:
 
 def _leads(lead: Estimate, other: str) -> str:
     """Such as 'leads joint by 2 (95% interval 1 to 3)'."""
+    if not lead.mean and not lead.margin:
+        return f"ties with {other}"
     size = lead._replace(mean=abs(lead.mean))
     return f"{'leads' if lead.mean >= 0 else 'trails'} {other} by {_with_interval(size)}"
 
@@ -64,63 +68,69 @@ class Verdict:
         leads = {method: self.standings.lead(method, SAFE) for method in ranked}
         return next((m for m, lead in leads.items() if lead.mean > lead.margin / 2), SAFE)
 
-    def what_to_use(self) -> str:
-        """The advice, how sure it is, and whether a baseline would serve better."""
-        standings, leader = self.standings, self.leader
-        if rivals := standings.rivals(self.listed, leader):
-            lead = standings.lead(leader, rivals[0])
-            advice = (
-                f"{leader} for now, {'though' if lead.mean >= 0 else 'as the safer choice, since'} "
-                f"we cannot tell yet whether it beats {_listing(rivals, 'or')}: "
-                f"it {_leads(lead, rivals[0])}, and {self._what_would_settle(lead)}"
-            )
-        else:
-            advice = f"{leader}, which is surely ahead of {_listing(self._others(), 'and')}"
-        if (best := standings.ranked(standings.methods)[0]) in self.listed:
-            return f"Use {advice}."
-        lead = standings.lead(best, leader)
-        beats = "beats" if lead.interval().sign > 0 else "seems to beat"
-        return (
-            f"The baseline {best} {beats} every method on your list, the best of them by "
-            f"{_with_interval(lead)}; of your list, use {advice}."
-        )
+    @cached_property
+    def _better_baseline(self) -> str | None:
+        """The method with the best mean, if it is not on the list."""
+        best = self.standings.ranked(self.standings.methods)[0]
+        return None if best in self.listed else best
 
-    def _others(self) -> list[str]:
-        return [method for method in self.standings.ranked(self.listed) if method != self.leader]
+    def _others(self, methods: list[str]) -> list[str]:
+        return [method for method in self.standings.ranked(methods) if method != self.leader]
+
+    def what_to_use(self) -> str:
+        """The advice, and how sure it is."""
+        standings, leader = self.standings, self.leader
+        if best := self._better_baseline:
+            lead = standings.lead(best, leader)
+            beats = "beats" if lead.interval().sign > 0 else "seems to beat"
+            return (
+                f"The baseline {best} {beats} every method on your list, so add it: "
+                f"it {_leads(lead, f'your best, {leader},')}."
+            )
+        if not (rivals := standings.rivals(self.listed, leader)):
+            beaten = _listing(self._others(self.listed), "and")
+            return f"Use {leader}, which is surely ahead of {beaten}."
+        lead = standings.lead(leader, rivals[0])
+        return (
+            f"Use {leader} for now, {'though' if lead.mean >= 0 else 'as the safer choice, since'} "
+            f"we cannot tell yet whether it beats {_listing(rivals, 'or')}: "
+            f"it {_leads(lead, rivals[0])}, and {self._what_would_settle(lead)}."
+        )
 
     def _what_would_settle(self, lead: Estimate) -> str:
         if math.isnan(lead.margin):
             return "it takes more seeds to say how sure that is"
-        factor = (DETECTABLE * lead.margin / lead.mean) ** 2 if lead.mean else math.inf
-        if factor > 100:
-            return "they are so close that either will do"
+        if abs(lead.mean) + lead.margin <= CLOSE * abs(self.standings.mean(self.leader).mean):
+            return f"either will do, since they are within {CLOSE:.0%} of each other"
+        error = math.hypot(lead.task_error, lead.luck_error)
+        factor = (DETECTABLE * error / lead.mean) ** 2 if lead.mean else math.inf
         counts = {
-            "tasks": (len(self.standings.tasks), lead.from_tasks),
-            "seeds": (self.standings.rows["seed"].nunique(), lead.from_seeds),
+            "tasks": (len(self.standings.tasks), lead.task_error),
+            "seeds": (self.standings.rows["seed"].nunique(), lead.luck_error),
         }
-        needed = [
-            f"{math.ceil(float(f'{count * max(factor, 1.5):.2g}')):,} {unit}"
-            for unit, (count, part) in counts.items()
-            if part >= lead.margin / 2
-        ]
-        return f"about {' and '.join(needed)} would settle a gap of that size"
+        short = {unit: count for unit, (count, part) in counts.items() if part >= error / 2}
+        if factor > 100:
+            return f"only far more {' and '.join(short)} could settle that"
+        # Student's interval needs about two more than a normal one would.
+        needed = {unit: max(count * factor + 2, 1.5 * count) for unit, count in short.items()}
+        amounts = [f"{math.ceil(float(f'{count:.2g}')):,} {unit}" for unit, count in needed.items()]
+        return f"about {' and '.join(amounts)} would settle a gap of that size"
 
     def how_much_better(self) -> str:
         """Against the best of the other kind, network or baseline, and else the runner-up."""
-        standings, leader, others = self.standings, self.leader, self._others()
+        standings, leader, others = self.standings, self.leader, self._others(self.listed)
         is_baseline = leader in self.baselines
         other = next((m for m in others if (m in self.baselines) != is_baseline), others[0])
         own, theirs = standings.mean(leader).mean, standings.mean(other).mean
         count, lead = len(standings.tasks), standings.lead(leader, other)
-        sentence = (
-            f"On {f'{count:,} test tasks' if count > 1 else 'the one test task'} its {self.metric} "
-            f"is {number(own)}, "
-        )
+        tasks = f"{count:,} test tasks" if count > 1 else "the one test task"
+        sentence = f"On {tasks}, the {self.metric} of {leader} is {number(own)}, "
         if 0 <= own < theirs and not standings.higher_is_better:
             sentence += f"which is {1 - own / theirs:.0%} below the {number(theirs)} of {other}"
         else:
             sentence += f"against {number(theirs)} for {other}"
-        if other not in standings.rivals(self.listed, leader)[:1]:  # Else the gap was just given.
+        # The first sentence may have given this gap already.
+        if self._better_baseline or other not in standings.rivals(self.listed, leader)[:1]:
             gap = _with_interval(lead._replace(mean=abs(lead.mean)))
             sentence += f", {'a lead' if lead.mean >= 0 else 'a shortfall'} of {gap}"
         if count > 1:
@@ -143,13 +153,17 @@ class Verdict:
         if {better, other} == compared:
             return ""
         lead = self.standings.lead(better, other)
+        if not lead.mean:
+            return f"; {better} ties with {other}"
         ahead = "is ahead of" if lead.interval().sign > 0 else "may be ahead of"
         return f"; {better} {ahead} {other} by {_with_interval(lead)}"
 
     def worst_task(self) -> str:
         """The leader's worst task, beside that of the other method that does best on its own."""
         standings, leader = self.standings, self.leader
-        other = max(self._others(), key=lambda m: standings.sign * standings.worst(m).mean)
+        other = max(
+            self._others(standings.methods), key=lambda m: standings.sign * standings.worst(m).mean
+        )
         own, theirs = standings.worst(leader).mean, standings.worst(other).mean
         opening = f"Its worst task, {standings.worst_task(leader)}, scores {number(own)}"
         if standings.sign * (own - theirs) >= 0:

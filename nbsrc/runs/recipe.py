@@ -8,7 +8,14 @@ from typing import Any
 
 from torch import nn
 
-from nbsrc.baselines.models import BASELINES, Baseline, estimator_method, is_baseline, is_estimator
+from nbsrc.baselines.models import (
+    BASELINES,
+    Baseline,
+    estimator_method,
+    estimator_text,
+    is_baseline,
+    is_estimator,
+)
 from nbsrc.code_digest import CORE_DIGEST, code_digest, digest_if_readable
 from nbsrc.learners.baseline import BaselineLearner
 from nbsrc.learners.learner import Learner
@@ -78,8 +85,9 @@ class Recipe:
     def identity(self, learner: Learner) -> dict[str, Any]:
         """Everything by which a run is known. Runs that differ in any of it are never confused."""
         own = not self.method.adapts_by_gradient_step
-        own |= is_baseline(self.method) and self.method.name not in BUILT_IN
         code = {"core": CORE_DIGEST, "user": self.users_code}
+        if estimator := estimator_text(self.method):
+            own, code = True, code | {"estimator": estimator}
         return {
             "problem": self.problem.name,
             "own_problem": self.own_problem,

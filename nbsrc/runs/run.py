@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from nbsrc.baselines.models import estimator_method, is_estimator
+from nbsrc.baselines.models import estimator_method, estimator_text, is_estimator
 from nbsrc.code_digest import digest_if_readable
 from nbsrc.learners.learner import Learner
 from nbsrc.machine import cores
@@ -20,7 +20,7 @@ from nbsrc.methods.method import Method
 from nbsrc.parameters import BadInput, check, check_all
 from nbsrc.problems.catalog import PROBLEMS
 from nbsrc.problems.metrics import find_metric
-from nbsrc.problems.problem import Problem
+from nbsrc.problems.problem import Problem, choose_tasks
 from nbsrc.problems.supervised import SupervisedProblem
 from nbsrc.problems.table import Table
 from nbsrc.runs.folder import Folder
@@ -128,6 +128,8 @@ class Run:
             return BUILT_IN.get(name, Method(name, adapt=gradient_step if adapts else None))
         if not isinstance(given, Method) or given.name != name:
             raise BadInput(f"This run trained your method {name}: pass it to load as method=.")
+        if (stored := self.record["code"].get("estimator")) != estimator_text(given):
+            raise BadInput(f"This run fitted {stored}, not {estimator_text(given)}.")
         if self.record["code"].get("adapt") not in (None, digest_if_readable(given.adapt)):
             warnings.warn(
                 f"The adapt of {given.name} has changed since this run trained.", stacklevel=4
@@ -188,16 +190,16 @@ class Run:
         Example:
             >>> run.evaluate(updates=5).groupby("updates")["score"].mean()
         """
+        if tasks is not None:
+            tasks = _listed("tasks", tasks) if _is_list(tasks) else check("tasks", tasks)
         if self.tuned.get("held_out") and check("split", split) != "train":
-            if tasks is not None or checkpoint is not None:
-                raise BadInput(
-                    "This run was fitted on all tasks, so each is scored by the run of the fold "
-                    "that held it out. That takes neither tasks= nor checkpoint=."
-                )
-            options |= {"alpha": alpha, "seed": seed, "metric": metric, "guard": guard}
-            options |= {"workers": workers, "device": device, "progress": progress}
-            updates = self._adaptation(None, None, None)["updates"] if updates is None else updates
-            parts = [run.evaluate(split, updates, **options) for run in self._folds()]
+            options |= {"checkpoint": checkpoint, "alpha": alpha, "seed": seed, "metric": metric}
+            options |= {"guard": guard, "workers": workers, "device": device, "progress": progress}
+            updates = self.tuned["updates"] if updates is None else updates
+            parts = [
+                run.evaluate(split, updates, tasks=own, **options)
+                for run, own in self._folds(split, tasks)
+            ]
             return pd.concat(parts, ignore_index=True)
         problem = self.learner.problem
         known = [*problem.evaluation_options, *["head"] * ("images" in problem.traits)]
@@ -207,8 +209,6 @@ class Run:
             options["updates"] = sorted({check("updates", k) for k in _listed("updates", counts)})
         else:
             options["updates"] = list(range(check("updates", counts) + 1))
-        if tasks is not None:
-            tasks = _listed("tasks", tasks) if _is_list(tasks) else check("tasks", tasks)
         if metric := metric or self.tuned.get("metric"):
             options["metric"] = find_metric(metric, problem)
         options |= {"split": check("split", split), "tasks": tasks}
@@ -220,22 +220,29 @@ class Run:
             reporter(progress, "Evaluating") as report,
         ):
             scores = learner.evaluate(params, report, **options)
-        if faulty := scores["task"][~np.isfinite(scores["score"])].unique().tolist():
+        if faulty := scores["task"][~np.isfinite(scores["score"].astype(float))].unique().tolist():
             raise Overflow(
                 f"Adapting at alpha={options['alpha']:g} overflowed on the {split} tasks "
                 f"{faulty[:10]}. Lower it, or look there for values far beyond the training tasks'."
             )
         return scores
 
-    def _folds(self) -> list["Run"]:
-        """The runs that `compare` tested before it fitted this one. They lie beside it."""
+    def _folds(self, split: str, tasks: Any) -> list[tuple["Run", list[Any]]]:
+        """The runs that `compare` tested before it fitted this one, each with its share of `tasks`.
+
+        They lie beside it.
+        """
         paths = [self.path.with_name(name) for name in self.tuned["held_out"]]
         if missing := [path for path in paths if not path.exists()]:
             raise BadInput(
                 f"This run was fitted on all tasks, so its test scores come from {missing[0]}, "
                 "which is missing."
             )
-        return [Run(path, self._problem, self._model, self._method) for path in paths]
+        names = self.record["splits"]["train"]
+        chosen = {names[k] for k in choose_tasks(names, tasks, split)}
+        runs = [Run(path, self._problem, self._model, self._method) for path in paths]
+        shares = [[name for name in run.record["splits"][split] if name in chosen] for run in runs]
+        return [(run, own) for run, own in zip(runs, shares, strict=True) if own]
 
     def adapt(
         self,

@@ -63,9 +63,13 @@ def test_every_type_of_quantity_keeps_its_information(frame, kind):
         pd.arrays.IntervalArray.from_arrays(COUNT, COUNT + 1),
         np.array(["1st", "2nd", "3rd", "4th", "A+", "A-", "2B"])[COUNT],
         np.array(["<1", "1", "2", "3", "4-6", "7–12", "13+"])[COUNT],
+        *(
+            np.array([form.format(k) for k in range(1, 8)])[COUNT]
+            for form in ("Market {}", "Decile{}", "{}G", "{}th", "{} - Poor", "S00{}", "v1.{}")
+        ),
         [bytes([97 + k]) for k in COUNT],
     ],
-    ids=["string", "ordered", "interval", "codes", "bands", "bytes"],
+    ids=lambda labels: str(labels[0]),
 )
 def test_every_type_of_label_gets_an_indicator_each(frame, labels):
     x = table(frame.assign(x=labels)).x.numpy()
@@ -98,6 +102,11 @@ def test_a_column_that_only_rounding_varies_is_constant(frame, same):
         "${:.2f}",
         "{:.1f}%",
         "EUR {:.2f}",
+        "Rs. {:.0f}",
+        "R$ {:.0f},50",
+        "${:.0f}K",
+        "{:.0f} pigs",
+        "2024-01-31 {:.0f}:00:00 UTC",
         "{:.1f} m/s2",
         "{:.0f} May 2024",
         "May {:.0f}, 2024",
@@ -158,6 +167,13 @@ def test_two_spellings_of_a_class_or_a_category_are_named_too(frame):
     for name in ("x", "y"):
         with pytest.raises(nbsrc.BadInput, match=f"'{name}' has 'yes' in row 0.*'Yes' in row 2"):
             table(frame.assign(**{name: ["yes", "no", "Yes"] * 20}))
+
+
+def test_a_note_that_only_a_test_task_has_counts_for_nothing(frame):
+    with pytest.warns(UserWarning, match="no training task has: moved"):
+        problem = table(frame.assign(note=[None] * 55 + ["moved"] * 5), test=["Lake"])
+    assert problem.x[:, 1].tolist() == [1] * 55 + [0] * 5  # Only the flag for a gap.
+    assert table(frame.assign(note=None)).x.shape == (60, 2)
 
 
 def test_a_blank_is_a_gap_and_a_new_row_may_be_typed_loosely(frame):

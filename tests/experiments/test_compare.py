@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from torch import nn
 
 import nbsrc
@@ -64,6 +64,8 @@ def test_the_winner_is_fitted_on_all_tasks_but_scored_on_held_out_ones(everythin
         own = fold.evaluate(updates=[1], alpha=alpha).set_index("task")
         assert not set(own.index) & set(fold.learner.task_names)
         pd.testing.assert_frame_equal(held_out.loc[own.index], own)
+    some = winner.evaluate(updates=[1], tasks=[3, 8]).set_index("task").sort_index()
+    pd.testing.assert_frame_equal(some, held_out.loc[[3, 8]])
 
 
 def test_a_list_hears_of_a_better_baseline_and_no_test_task_sways_a_pick(tmp_path):
@@ -88,6 +90,15 @@ def test_a_given_setting_is_not_searched_and_an_estimator_may_enter(tmp_path):
     assert (result.metric, result.winner.method) == ("mean absolute error", "Ridge")
     run = nbsrc.load(result.winner.path, problem=table(frame, test=[0, 1]), method=Ridge())
     assert np.abs(run.adapt(frame[:7]).predict(frame[7:14]) - frame["y"][7:14]).mean() < 0.6
+    with pytest.raises(nbsrc.BadInput, match=r"fitted Ridge\(\), not Ridge\(alpha=9\)"):
+        nbsrc.load(run.path, problem=table(frame, test=[0, 1]), method=Ridge(9)).evaluate()
+
+
+def test_tasks_of_one_class_are_left_out_of_the_auc_and_stop_nothing(tmp_path):
+    frame = lines(5).eval("y = (x > 0) & (site > 1)")
+    result = smoke(table(frame), ["linear", LogisticRegression()], tmp_path, metric="auc")
+    assert set(result.by_task["task"]) == {2, 3, 4}
+    assert result.summary["mean"].min() > 0.8
 
 
 def test_training_stops_before_it_overfits_and_the_edges_are_told(tmp_path):

@@ -81,7 +81,7 @@ def test_the_verdict_is_three_sentences_with_the_gap_the_tasks_and_the_worst_tas
     by_task = rows.eval("score = (a + b) / 2").pivot(index="task", columns="method", values="score")
     use, how_much, worst = words(Standings(rows, False, True)).split(". ")
     assert use == "Use b, which is surely ahead of a"
-    assert how_much.startswith(f"On 20 test tasks its error is {by_task['b'].mean():.3g}")
+    assert how_much.startswith(f"On 20 test tasks, the error of b is {by_task['b'].mean():.3g}")
     assert f"a lead of {(by_task['a'] - by_task['b']).mean():.3g} (95% interval" in how_much
     assert f"better on {(by_task['b'] < by_task['a']).sum()} of the tasks" in how_much
     assert worst.startswith(f"Its worst task, {by_task['b'].idxmax()}, scores")
@@ -96,6 +96,21 @@ def test_a_lead_that_rests_on_two_tasks_is_no_win_and_says_what_would_settle_it(
     assert 30 < int(said.partition("about ")[2].split()[0]) < 200
 
 
+def test_either_will_do_only_if_the_whole_interval_is_small_beside_the_score():
+    rows = simulated(np.random.default_rng(0), {"a": 0, "b": 0}, tasks=2, folds=2, luck=0)
+    rows["a"] = rows["b"] = [100, 100, 200, 600]
+    assert "about 14 tasks would settle" in words(Standings(rows, False, True))  # 2·(3.6·2/3)² + 2
+    rows["a"] = rows["b"] = [100, 100, 100.1, 100.2]
+    assert "either will do" in words(Standings(rows, False, True))
+
+
+@pytest.mark.parametrize(("luck", "least", "most"), [(0, 0, 6), (9, 30, 40)])
+def test_more_seeds_are_asked_for_where_runs_have_luck(luck, least, most):
+    rng = np.random.default_rng(0)
+    said = [words(standings(rng, {"a": 0, "b": 0}, luck=luck)) for _ in range(40)]
+    assert least <= sum("seeds" in each for each in said) <= most
+
+
 def test_a_third_method_changes_nothing_about_the_first_two():
     rows = simulated(np.random.default_rng(0), {"a": 0, "b": -3, "c": -3.1, "d": -9})
     two, four = (Standings(rows[rows["method"] <= last], False, True) for last in "bd")
@@ -108,8 +123,9 @@ def test_a_baseline_that_beats_the_whole_list_comes_first():
     found = standings(np.random.default_rng(0), {"a": 0, "b": -3, "mixed": -9})
     said = words(found, ["a", "b"], ["mixed"])
     assert said.startswith("The baseline mixed beats every method on your list")
-    assert "of your list, use b" in said
-    assert "mixed" not in words(
+    assert "it leads your best, b, by" in said
+    assert "while the worst of mixed scores" in said
+    assert "The baseline" not in words(
         standings(np.random.default_rng(0), {"a": 0, "b": -3, "mixed": 0}), ["a", "b"]
     )
 
