@@ -77,10 +77,12 @@ def robot(name: str, preset: str) -> Iterator[Result]:
 
 def meta_test(own: Learner, workers: int, tasks: int) -> tuple[float, int]:
     """The seconds and the steps of scoring tasks before and after one update."""
-    test = {"split": "test", "updates": 1, "tasks": tasks, "alpha": own.settings.alpha}
+    test = {"split": "test", "tasks": tasks, "alpha": own.settings.alpha}
     with own.working(workers, "cpu"):
-        took = seconds(own.evaluate, own.state["parameters"], lambda *_: None, **test)
-    return took, own.evaluation_samples(**test)
+        took = seconds(
+            own.evaluate, own.state["parameters"], lambda *_: None, updates=[0, 1], **test
+        )
+    return took, own.evaluation_samples(updates=1, **test)
 
 
 # envpool gets our controls and runs no policy. Stable-Baselines3 runs a whole PPO iteration with

@@ -15,7 +15,7 @@ from torch import nn
 
 from nbsrc.experiments import pools
 from nbsrc.experiments.contest import tune_and_test, usual_pick
-from nbsrc.experiments.entrants import Rules
+from nbsrc.experiments.entrants import Lineup
 from nbsrc.experiments.outcomes import Outcomes
 from nbsrc.experiments.pipeline import Pipeline
 from nbsrc.experiments.verdict import Verdict, harm, lead_over_budget, pick_in_words
@@ -142,7 +142,7 @@ def compare(
     measure = None if metric is None else find_metric(metric, problem)
     given = {k: v for k, v in (settings | {"model": model, "name": name}).items() if v is not None}
     early = check_rule("stop_early", stop_early, FLAG)
-    entrants, extra = Rules(problem, methods, preset, given, measure, updates, early).entrants()
+    entrants, extra = Lineup(problem, methods, preset, given, measure, updates, early).entrants()
 
     trials = _trials(problem, check("seeds", seeds), first)
     jobs = {

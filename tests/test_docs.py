@@ -45,7 +45,9 @@ def test_the_manuals_examples_run(page, tmp_path, monkeypatch):
     examples = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
     offline = [code for code in examples if '"omniglot"' not in code]  # That one may download.
     exec("\n".join(offline), {"nbsrc": nbsrc, "__name__": "__main__"} | readers_own(tmp_path))
-    assert {nbsrc.load(path).status for path in (tmp_path / "runs").iterdir()} == {"finished"}
+    statuses = {nbsrc.load(path).status for path in (tmp_path / "runs").iterdir()}
+    # compare stops the runs of the training rates that lose half way.
+    assert statuses - ({"unfinished"} if "nbsrc.compare(" in text else set()) == {"finished"}
 
 
 @pytest.mark.parametrize(

@@ -35,12 +35,14 @@ def _training_rate(recipe: Recipe) -> float:
 def _testing_rate(recipe: Recipe, physics: str | None) -> float:
     """The same in an evaluation, which may have a physics of its own."""
     learner, s = recipe.learner(), recipe.settings
-    few: dict[str, Any] = {"split": "train", "updates": 1, "tasks": 1, "alpha": s.alpha}
+    few: dict[str, Any] = {"split": "train", "tasks": 1, "alpha": s.alpha}
     few |= {"episodes": min(s.episodes or 2, s.M)} | ({"physics": physics} if physics else {})
     with learner.working(1, "auto"):
-        work = partial(learner.evaluate, learner.state["parameters"], lambda *_: None, **few)
+        work = partial(
+            learner.evaluate, learner.state["parameters"], lambda *_: None, updates=[0, 1], **few
+        )
         work()
-        return _seconds(work) / learner.evaluation_samples(**few)
+        return _seconds(work) / learner.evaluation_samples(updates=1, **few)
 
 
 def estimate(plan: Plan) -> pd.DataFrame:

@@ -55,7 +55,7 @@ def _rounded(values: Sequence[float]) -> tuple[float, ...]:
 
 
 @dataclass(frozen=True)
-class Rules:
+class Lineup:
     """`compare`'s arguments. `given` holds those of `train`, without the ones that are None."""
 
     problem: Problem

@@ -19,7 +19,7 @@ from nbsrc.experiments.statistics import CONFIDENCE, Interval, mean_interval
 RESAMPLES = 400
 
 
-class Estimate(NamedTuple):
+class UncertainMean(NamedTuple):
     """A mean, and the parts of its 95% margin that more tasks, and more seeds, would shrink.
 
     Each part is a standard error times Student's quantile for its own degrees of freedom, and they
@@ -52,12 +52,12 @@ def _error(values: np.ndarray) -> float:
     return float(values.std(ddof=1)) / math.sqrt(len(values)) if len(values) > 1 else math.nan
 
 
-def over_seeds(values: np.ndarray) -> Estimate:
+def over_seeds(values: np.ndarray) -> UncertainMean:
     """The mean of one independent value for each seed."""
-    return Estimate(mean_interval(values).estimate, 0, _margin(values), 0, _error(values))
+    return UncertainMean(mean_interval(values).estimate, 0, _margin(values), 0, _error(values))
 
 
-def over_tasks_and_seeds(values: np.ndarray, seeds: np.ndarray) -> Estimate:
+def over_tasks_and_seeds(values: np.ndarray, seeds: np.ndarray) -> UncertainMean:
     """The mean of values[round, task], where `seeds` says which run gave each.
 
     A run's luck is shared by all the tasks that it is tested on, so it does not average out over
@@ -75,7 +75,7 @@ def over_tasks_and_seeds(values: np.ndarray, seeds: np.ndarray) -> Estimate:
     task_error, luck_error = _error(values.mean(0)), _error(run_means)
     if len(run_means) > len(values):  # Folds differ by their tasks too. 2.4 allows for chance.
         luck_error = math.sqrt(max(luck_error**2 - 2.4 * task_error**2 / len(values), 0))
-    return Estimate(float(values.mean()), from_tasks, from_runs, task_error, luck_error)
+    return UncertainMean(float(values.mean()), from_tasks, from_runs, task_error, luck_error)
 
 
 def _worst(a: np.ndarray, b: np.ndarray, sign: int) -> np.ndarray:
@@ -127,14 +127,14 @@ class Standings:
         """As [round, task]."""
         return (self._tables[method]["a"] + self._tables[method]["b"]) / 2
 
-    def _mean_of(self, values: np.ndarray, method: str) -> Estimate:
+    def _mean_of(self, values: np.ndarray, method: str) -> UncertainMean:
         """Over the rounds that are whole."""
         whole, table = ~np.isnan(values).any(1), self._tables[method]
         if self.tasks_are_a_sample and whole.any():
             return over_tasks_and_seeds(values[whole], table["seed"][whole])
         return over_seeds((values * table["frequency"])[whole].sum(1))
 
-    def mean(self, method: str) -> Estimate:
+    def mean(self, method: str) -> UncertainMean:
         """A method's mean score."""
         return self._mean_of(self.scores(method), method)
 
@@ -142,11 +142,11 @@ class Standings:
         """How much better `method` does than `other`, as [round, task]."""
         return self.sign * (self.scores(method) - self.scores(other))
 
-    def lead(self, method: str, other: str) -> Estimate:
+    def lead(self, method: str, other: str) -> UncertainMean:
         """The mean of that. It depends on these two methods alone."""
         return self._mean_of(self.leads_by_task(method, other), method)
 
-    def worst(self, method: str, other: str | None = None) -> Estimate:
+    def worst(self, method: str, other: str | None = None) -> UncertainMean:
         """The score of a method's worst task, or how much better that is than the other's worst.
 
         For a sample of tasks, its variance comes from resampling the tasks and the rounds.
@@ -168,7 +168,9 @@ class Standings:
         error = by_round(resampled)[whole].mean(0).std()
         from_tasks = float(error * special.stdtrit(count - 1, (1 + CONFIDENCE) / 2))
         in_folds = self.rows["seed"].nunique() > len(values)  # Then resampling mixes the seeds too.
-        return Estimate(seeds.mean, from_tasks, 0 if in_folds and whole.sum() < 2 else seeds.margin)
+        return UncertainMean(
+            seeds.mean, from_tasks, 0 if in_folds and whole.sum() < 2 else seeds.margin
+        )
 
     def worst_task(self, method: str) -> object:
         """Its name."""

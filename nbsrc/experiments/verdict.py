@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nbsrc.experiments.contest import Entrant, Pick
-from nbsrc.experiments.leads import Estimate, Standings
+from nbsrc.experiments.leads import UncertainMean, Standings
 
 # A true lead of this many standard errors is found four times in five, even from five runs: it is
 # Student's 97.5% point for those, 2.78, plus the normal 80% point, 0.84.
@@ -23,13 +23,13 @@ def number(value: float) -> str:
     return f"{float(f'{value:.3g}'):,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.3g}"
 
 
-def _with_interval(estimate: Estimate) -> str:
+def _with_interval(estimate: UncertainMean) -> str:
     lead, low, high = estimate.interval()
     span = "" if math.isnan(low) else f" (95% interval {number(low)} to {number(high)})"
     return number(lead) + span
 
 
-def _leads(lead: Estimate, other: str) -> str:
+def _leads(lead: UncertainMean, other: str) -> str:
     """Such as 'leads joint by 2 (95% interval 1 to 3)'."""
     if not lead.mean and not lead.margin:
         return f"ties with {other}"
@@ -97,7 +97,7 @@ class Verdict:
             f"it {_leads(lead, rivals[0])}, and {self._what_would_settle(lead)}."
         )
 
-    def _what_would_settle(self, lead: Estimate) -> str:
+    def _what_would_settle(self, lead: UncertainMean) -> str:
         if math.isnan(lead.margin):
             return "it takes more seeds to say how sure that is"
         if abs(lead.mean) + lead.margin <= CLOSE * abs(self.standings.mean(self.leader).mean):

@@ -17,7 +17,7 @@ from nbsrc.tensors import Params, per_task
 HALVINGS = 30
 
 
-class Guard:
+class StepGuard:
     """Shortens a task's steps by halves, from the first one that would raise its loss.
 
     A rate that suits the training tasks overshoots on one with much larger inputs, and then every

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import cloudpickle
@@ -161,14 +161,17 @@ class BaselineLearner(Learner):
         **which: Any,
     ) -> pd.DataFrame:
         """Each task's mean score. The correction is exact, so it has no use for a `guard`."""
-        fitted, measure = self._fitted(params), metric.score if metric else type(self.problem).score
+        fitted, measure = (
+            self._fitted(params),
+            partial(metric.score, self.problem) if metric else self.problem.score,
+        )
 
         def score(halves: Halves) -> Tensor:
             support, (x, y) = halves
             before = fitted.shared(x.numpy())
             after = before + fitted.z(x.numpy()) @ fitted.corrections(support, alpha)
             stages = [fitted.outputs(after if k else before) for k in updates]
-            return torch.stack([measure(self.problem, outputs, y) for outputs in stages])
+            return torch.stack([measure(outputs, y) for outputs in stages])
 
         at_once = 20_000 // max(100, self.problem.input_size)
         return task_scores(

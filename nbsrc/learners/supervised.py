@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from nbsrc.determinism import generator, threads, torch_seeded
-from nbsrc.learners.adaptation import AdaptedNetwork, Guard, nearest_mean_head
+from nbsrc.learners.adaptation import AdaptedNetwork, StepGuard, nearest_mean_head
 from nbsrc.learners.compiled import CompiledPerceptron, packed, unpacked
 from nbsrc.learners.devices import MEMORY, choose_device, moved_to, repeatable
 from nbsrc.learners.episode_batch import Autograd, EpisodeBatch
@@ -250,7 +250,7 @@ class SupervisedLearner(BatchLearner):
             return self.problem.loss(self.network(u, fixed, support.x), support.y)
 
         yield w, fixed
-        shortened = Guard(loss, w) if guard and updates else None
+        shortened = StepGuard(loss, w) if guard and updates else None
         for _ in range(updates):
             if head:
                 w = w | nearest_mean_head(self.network, w, fixed, support, self.problem.outputs)
@@ -273,13 +273,13 @@ class SupervisedLearner(BatchLearner):
     ) -> pd.DataFrame:
         """Each task's mean score over equally many episodes, which depend on the seed alone."""
         params, problem = moved_to(self.device, params), self.problem
-        measure = metric.score if metric else type(problem).score
+        measure = partial(metric.score, problem) if metric else problem.score
         self.network.set_training(False)
 
         def plain_scores(support: Examples, query: Examples) -> Tensor:
             stages = enumerate(self._updated(params, support, updates[-1], alpha, guard, head))
             outputs = (self.network(*at, query.x, support.x) for k, at in stages if k in updates)
-            return torch.stack([measure(problem, each.detach(), query.y) for each in outputs])
+            return torch.stack([measure(each.detach(), query.y) for each in outputs])
 
         def score(halves: Halves) -> Tensor:
             if self.kernel:

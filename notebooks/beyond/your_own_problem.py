@@ -70,13 +70,13 @@ settings = {"alpha": given.alpha, "M": given.M, "N": given.N, "eta_p": given.eta
 # %%
 wide = fertility.load_pandas().data.set_index("Country Name").loc[:, "1960":"2011"]
 wide = wide[~wide.index.str.contains("classification|income levels|members|small states")]
-wide = wide.dropna().sample(frac=1, random_state=given.seed).head(given.most_countries)
+wide = wide.dropna().sample(frac=1, random_state=given.seed)
 rows = wide.melt(var_name="year", value_name="births", ignore_index=False)
 rows = rows.rename_axis("country").reset_index().astype({"year": int})
 
-hidden = list(wide.index[:3])
-countries = nbsrc.Table(rows[~rows["country"].isin(hidden)], task="country", target="births")
-notebook.say(f"The table has {len(wide) - 3} countries, with {wide.shape[1]} years each.")
+hidden, kept = list(wide.index[:3]), wide.index[3 : given.most_countries]
+countries = nbsrc.Table(rows[rows["country"].isin(kept)], task="country", target="births")
+notebook.say(f"The table has {len(kept)} countries, with {wide.shape[1]} years each.")
 
 # %% [markdown]
 # With no list of methods, `compare` enters four networks and four baselines. The one to beat is the
@@ -211,13 +211,13 @@ notebook.conclude(
 #
 # <details><summary>Solution</summary>
 #
-# It grows severalfold. A few consecutive years say little about the slope over the next decades.
+# It about doubles. A few consecutive years say little about the slope over the next decades.
 # Judge a model in the way that you will use it.
 #
 # ```python
 # def error(order: str | None) -> float:
 #     problem = nbsrc.Table(rows, task="country", target="births", order=order)
-#     run = nbsrc.train(problem, "mixed", N=5, episodes=20, **how)
+#     run = nbsrc.train(problem, "mixed", N=5, episodes=5, **how)
 #     return run.evaluate("train", updates=[1])["score"].mean()
 #
 #
