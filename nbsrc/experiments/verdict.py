@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from nbsrc.experiments.contest import Entrant, Pick
-from nbsrc.experiments.leads import UncertainMean, Standings
+from nbsrc.experiments.leads import Standings, UncertainMean
 
 # A true lead of this many standard errors is found four times in five, even from five runs: it is
 # Student's 97.5% point for those, 2.78, plus the normal 80% point, 0.84.
