@@ -74,7 +74,9 @@ class Comparison:
         )
 
     def _ipython_display_(self) -> None:
-        words = Markup("<p><b>{}</b></p><p>{}</p>").format(self.verdict, " ".join(self.notes))
+        words = Markup("<p><b>The verdict.</b> {}</p><p>{}</p>").format(
+            self.verdict, " ".join(self.notes)
+        )
         display(HTML(words))
         better = "Higher" if self.higher_is_better else "Lower"
         table(

@@ -29,6 +29,7 @@ from nbsrc.tensors import Overflow
 TWIN = " (uniform)"
 # A split's tasks share about this many tasks' worth of episodes, so that more tasks cost no more.
 VALIDATION_EFFORT, TEST_EFFORT = 4, 6
+WORST_CANDIDATES = 3
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,8 @@ class TestedRun(NamedTuple):
     path: Path
     pick: Pick
     validation: float
-    tasks: pd.DataFrame  # samples, task, frequency, before, and two independent scores a and b.
+    # samples, task, frequency, before, two independent scores a and b, and worst_a and worst_b.
+    tasks: pd.DataFrame
 
 
 def _common_tasks(entrant: Entrant, split: str) -> dict[str, Any]:
@@ -121,8 +123,10 @@ class _Contest:
 
     def scores(self, pick: Pick, split: str, updates: Iterable[int], **more: Any) -> pd.DataFrame:
         """Scores by task (rows) and number of updates (columns)."""
-        arguments = {"split": split, "alpha": pick.alpha, "updates": sorted(set(updates))} | more
-        evaluation = Evaluation(split, LAST, arguments | self.tasks[split] | self.entrant.options)
+        arguments = {"split": split, "alpha": pick.alpha, "updates": sorted(set(updates))}
+        evaluation = Evaluation(
+            split, LAST, arguments | self.tasks[split] | self.entrant.options | more
+        )
         rows = scores_of(self.runs[pick.value], evaluation, pick.stop, self.device)
         if rows.empty and split == "validation":  # AUC is undefined for all of its tasks.
             return self.scores(pick, "train", updates)
@@ -173,20 +177,41 @@ class _Contest:
         """The scores of the run's best pick within a budget."""
         most, recipe = self.entrant.budgets[samples], self.entrant.recipe
         within = [pick for pick in self.tried if pick.value == final.value and pick.stop <= most]
-        pick = (
-            final
-            if final.stop <= most
-            else self.best(within)
-            if within
-            else final._replace(stop=most)
-        )
+        pick = final
+        if final.stop > most:
+            pick = self.best(within) if within else final._replace(stop=most)
         a = self.scores(pick, "test", [0, pick.updates])
         b = self.scores(pick, "test", [0, pick.updates], seed=recipe.seed ^ 2**31)
         tasks = pd.DataFrame({"a": a[pick.updates], "b": b[pick.updates]}).dropna()
         tasks = tasks.loc[[task for task in a.index if task in tasks.index]]
         frequency = _frequencies(recipe.problem, "test", len(tasks))
+        tasks = tasks.join(self._worst_candidates(pick, tasks).add_prefix("worst_"))
         before = (a[0] + b[0]) / 2
         return tasks.assign(before=before, frequency=frequency, samples=samples).reset_index()
+
+    def _worst_candidates(self, pick: Pick, tasks: pd.DataFrame) -> pd.DataFrame:
+        """The two scores by which the worst task is picked and scored.
+
+        Where a table's many tasks had few episodes each, one unlucky episode could pass for the
+        worst task. So the few worst are scored afresh, in full, and the others count as their
+        better score.
+        """
+        recipe, sign = self.entrant.recipe, 1 if self.entrant.higher_is_better else -1
+        full = recipe.settings.episodes
+        if (
+            not isinstance(recipe.problem, Table)
+            or self.tasks["test"].get("episodes", full) == full
+        ):
+            return tasks
+        better = sign * (sign * tasks).max(axis=1)
+        few = (sign * tasks.sum(axis=1)).sort_values().index[:WORST_CANDIDATES].tolist()
+        found = pd.DataFrame({"a": better, "b": better})
+        for k, half in enumerate("ab" if few else "", 1):
+            how = {"tasks": few, "episodes": full, "seed": recipe.seed ^ k * 2**29}
+            found.update(
+                self.scores(pick, "test", [pick.updates], **how)[pick.updates].rename(half)
+            )
+        return found
 
 
 def tune_and_test(entrant: Entrant, out: Path, device: str) -> TestedRun:

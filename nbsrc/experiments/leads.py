@@ -17,6 +17,7 @@ from scipy import special
 from nbsrc.experiments.statistics import CONFIDENCE, Interval, mean_interval
 
 RESAMPLES = 400
+_COLUMNS = ("a", "b", "worst_a", "worst_b", "seed", "frequency")
 
 
 class UncertainMean(NamedTuple):
@@ -88,7 +89,8 @@ def _worst(a: np.ndarray, b: np.ndarray, sign: int) -> np.ndarray:
 class Standings:
     """The methods' scores at one budget.
 
-    `rows` has method, round, seed, task, frequency, and two independent scores a and b. If
+    `rows` has method, round, seed, task, frequency, two independent scores a and b, and two more,
+    worst_a and worst_b, that serve to find the worst task. If
     `tasks_are_a_sample`, they stand for others like them. Else they are all that there is to know.
     """
 
@@ -111,9 +113,7 @@ class Standings:
         """Each method's columns as [round, task]. A round that diverged is NaN."""
         tables, shape = {}, (self.rows["round"].max() + 1, len(self.tasks))
         for method, own in self.rows.groupby("method", sort=False):
-            tables[method] = {
-                name: np.full(shape, np.nan) for name in ("a", "b", "seed", "frequency")
-            }
+            tables[method] = {name: np.full(shape, np.nan) for name in _COLUMNS}
             for name, table in tables[method].items():
                 table[own["round"], self.tasks.get_indexer(own["task"])] = own[name]
         return tables
@@ -155,7 +155,7 @@ class Standings:
         def by_round(tasks: np.ndarray) -> np.ndarray:
             found = []
             for name in [method] if other is None else [method, other]:
-                a, b = (self._tables[name][half][:, tasks] for half in "ab")
+                a, b = (self._tables[name][f"worst_{half}"][:, tasks] for half in "ab")
                 found.append(_worst(a, b, self.sign) + 0 * (a + b).sum(-1))  # NaN stays NaN.
             return found[0] if other is None else self.sign * (found[0] - found[1])
 
@@ -174,7 +174,10 @@ class Standings:
 
     def worst_task(self, method: str) -> object:
         """Its name."""
-        return self.tasks[np.argmin(self.sign * np.nanmean(self.scores(method), axis=0))]
+        table = self._tables[method]
+        return self.tasks[
+            np.argmin(self.sign * np.nanmean(table["worst_a"] + table["worst_b"], axis=0))
+        ]
 
     def ranked(self, methods: list[str]) -> list[str]:
         """From the best mean down."""

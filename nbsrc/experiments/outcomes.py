@@ -75,7 +75,9 @@ class Outcomes:
 
         def statistics(tasks: pd.DataFrame) -> pd.Series:
             a, b, shares = (tasks[name].to_numpy() for name in ("a", "b", "frequency"))
-            worst = worst_score(a, b, self.entrants[methods[0]].higher_is_better)
+            worst = worst_score(
+                tasks["worst_a"], tasks["worst_b"], self.entrants[methods[0]].higher_is_better
+            )
             return pd.Series({"mean": shares @ (a + b) / 2 / shares.sum(), "worst": worst})
 
         rows = self.rows[self.rows["method"].isin(methods)]

@@ -72,7 +72,9 @@ class Verdict:
     def _better_baseline(self) -> str | None:
         """The method with the best mean, if it is not on the list."""
         best = self.standings.ranked(self.standings.methods)[0]
-        return None if best in self.listed else best
+        lead = self.standings.lead(best, self.leader)
+        by_luck = self.leader == SAFE and not lead.mean > lead.margin / 2
+        return None if best in self.listed or by_luck else best
 
     def _others(self, methods: list[str]) -> list[str]:
         return [method for method in self.standings.ranked(methods) if method != self.leader]

@@ -18,7 +18,7 @@
 # **What this assumes.** You know pandas, and what a confidence interval is. [Start
 # here](../start_here.ipynb) introduces MAML.
 #
-# The default preset takes about a minute on two cores of an AMD EPYC.
+# The default preset takes one to two minutes on two cores of an AMD EPYC.
 
 # %% tags=["parameters"]
 preset = "quick"
@@ -179,9 +179,13 @@ balancing
 # The manual's pages `your-own-problem.md` and `compare.md` have the details.
 
 # %%
+means = births.summary["mean"], reaction.summary["mean"]
 notebook.conclude(
-    f"**Fertility by country.** {births.verdict}\n\n**Reaction times.** {reaction.verdict}\n\n"
-    f"**CartPole.** {balancing.verdict}"
+    f"On fertility by country, `compare` advises **{births.winner.method}**: MAML's error is "
+    f"{means[0]['maml']:.3g}, and the mixed model's {means[0]['mixed']:.3g}. On reaction times it "
+    f"advises **{reaction.winner.method}**: MAML's error is {means[1]['maml']:,.0f}, and the mixed "
+    f"model's {means[1]['mixed']:,.0f}. For CartPole it advises **{balancing.winner.method}**. "
+    "The verdicts below say how sure each is."
 )
 
 # %% [markdown]

@@ -101,6 +101,17 @@ def test_tasks_of_one_class_are_left_out_of_the_auc_and_stop_nothing(tmp_path):
     assert result.summary["mean"].min() > 0.8
 
 
+def test_a_large_tables_worst_tasks_are_scored_afresh_with_all_episodes(tmp_path):
+    frame = lines(40)
+    frame.loc[frame["site"] == 7, "y"] += 30
+    problem, how = table(frame, test=range(30)), {"out": tmp_path, "workers": 1, "trees": 1}
+    result = nbsrc.compare(problem, ["linear", "support-only"], 1, **how)
+    run = nbsrc.load(result.runs["path"][0], problem=problem)
+    closely = run.evaluate(updates=0, tasks=[7], episodes=400)["score"].item()
+    assert result.summary.loc["linear", "worst"] == pytest.approx(closely, rel=0.02)
+    assert result.summary.loc["linear", "worst"] not in set(result.by_task["score"])
+
+
 def test_training_stops_before_it_overfits_and_the_edges_are_told(tmp_path):
     rng = np.random.default_rng(0)  # Nothing here can be learnt, except by heart.
     frame = pd.DataFrame(rng.normal(size=(120, 9))).assign(

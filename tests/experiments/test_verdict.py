@@ -24,8 +24,13 @@ def simulated(rng, effects, tasks=20, rounds=1, folds=5, luck=0.3):
     return pd.concat(frames, ignore_index=True)
 
 
+def standings_of(rows, higher_is_better, tasks_are_a_sample):
+    rows = rows.assign(worst_a=rows["a"], worst_b=rows["b"])
+    return Standings(rows, higher_is_better, tasks_are_a_sample)
+
+
 def standings(*arguments, **options):
-    return Standings(simulated(*arguments, **options), False, True)
+    return standings_of(simulated(*arguments, **options), False, True)
 
 
 def words(found, listed=None, baselines=()):
@@ -61,7 +66,7 @@ def test_an_interval_over_seeds_alone_would_find_winners_among_equals():
     """The simulation has teeth: tasks that suit one method pass for a lead."""
     rng = np.random.default_rng(0)
     tables = (simulated(rng, {"a": 0, "b": 0}, 5, rounds=5, folds=1, luck=0.1) for _ in range(40))
-    assert sum(not Standings(rows, False, False).rivals(["a", "b"]) for rows in tables) > 20
+    assert sum(not standings_of(rows, False, False).rivals(["a", "b"]) for rows in tables) > 20
 
 
 def test_a_planted_lead_is_found_four_times_in_five():
@@ -79,7 +84,7 @@ def test_without_luck_in_the_runs_the_interval_is_the_paired_t_interval_over_tas
 def test_the_verdict_is_three_sentences_with_the_gap_the_tasks_and_the_worst_task():
     rows = simulated(np.random.default_rng(0), {"a": 0, "b": -8})
     by_task = rows.eval("score = (a + b) / 2").pivot(index="task", columns="method", values="score")
-    use, how_much, worst = words(Standings(rows, False, True)).split(". ")
+    use, how_much, worst = words(standings_of(rows, False, True)).split(". ")
     assert use == "Use b, which is surely ahead of a"
     assert how_much.startswith(f"On 20 test tasks, the error of b is {by_task['b'].mean():.3g}")
     assert f"a lead of {(by_task['a'] - by_task['b']).mean():.3g} (95% interval" in how_much
@@ -90,7 +95,7 @@ def test_the_verdict_is_three_sentences_with_the_gap_the_tasks_and_the_worst_tas
 def test_a_lead_that_rests_on_two_tasks_is_no_win_and_says_what_would_settle_it():
     rows = simulated(np.random.default_rng(0), {"a": 0, "b": 0}, tasks=11)
     rows.loc[(rows["method"] == "a") & (rows["task"] < 2), ["a", "b"]] += 500
-    said = words(Standings(rows, False, True))
+    said = words(standings_of(rows, False, True))
     assert "Use b for now, though we cannot tell yet whether it beats a: it leads a by 9" in said
     assert "of its gains come from 2 of them" in said
     assert 30 < int(said.partition("about ")[2].split()[0]) < 200
@@ -99,9 +104,11 @@ def test_a_lead_that_rests_on_two_tasks_is_no_win_and_says_what_would_settle_it(
 def test_either_will_do_only_if_the_whole_interval_is_small_beside_the_score():
     rows = simulated(np.random.default_rng(0), {"a": 0, "b": 0}, tasks=2, folds=2, luck=0)
     rows["a"] = rows["b"] = [100, 100, 200, 600]
-    assert "about 14 tasks would settle" in words(Standings(rows, False, True))  # 2·(3.6·2/3)² + 2
+    assert "about 14 tasks would settle" in words(
+        standings_of(rows, False, True)
+    )  # 2·(3.6·2/3)² + 2
     rows["a"] = rows["b"] = [100, 100, 100.1, 100.2]
-    assert "either will do" in words(Standings(rows, False, True))
+    assert "either will do" in words(standings_of(rows, False, True))
 
 
 @pytest.mark.parametrize(("luck", "least", "most"), [(0, 0, 6), (9, 30, 40)])
@@ -113,7 +120,7 @@ def test_more_seeds_are_asked_for_where_runs_have_luck(luck, least, most):
 
 def test_a_third_method_changes_nothing_about_the_first_two():
     rows = simulated(np.random.default_rng(0), {"a": 0, "b": -3, "c": -3.1, "d": -9})
-    two, four = (Standings(rows[rows["method"] <= last], False, True) for last in "bd")
+    two, four = (standings_of(rows[rows["method"] <= last], False, True) for last in "bd")
     assert four.lead("b", "a") == two.lead("b", "a")
     finding = words(two).partition("a lead of ")[2].partition(")")[0]
     assert f"b is ahead of a by {finding})" in words(four)
@@ -161,7 +168,7 @@ def test_the_worst_task_is_scored_without_the_bias_of_picking_it():
     rng, seed = np.random.default_rng(0), np.repeat(range(200), 50)
     rows = pd.DataFrame(rng.normal(size=(200 * 50, 2)), columns=["a", "b"])  # All truly score 0.
     rows = rows.assign(method="m", seed=seed, round=seed, task=[*range(50)] * 200, frequency=0.02)
-    assert Standings(rows, True, False).worst("m").interval().sign == 0
+    assert standings_of(rows, True, False).worst("m").interval().sign == 0
     assert rows.groupby("seed")["a"].min().mean() < -2
 
 
