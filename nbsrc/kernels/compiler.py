@@ -14,6 +14,8 @@ from numba import njit
 from numba.core import event
 from numba.extending import register_jitable
 
+from nbsrc.kernels import compile_time
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Under NumPy's error model, division by zero gives infinity and costs no check.
@@ -63,7 +65,7 @@ def _digest(module: str) -> str:
 class _Compiling(event.Listener):
     """Explains the wait, once in a process, and times it. Loading a cache raises no event."""
 
-    seconds = began = 0.0
+    began = 0.0
 
     def on_start(self, started: event.Event) -> None:
         if started.data["dispatcher"] in _KERNELS:
@@ -76,8 +78,7 @@ class _Compiling(event.Listener):
 
     def on_end(self, ended: event.Event) -> None:
         if ended.data["dispatcher"] in _KERNELS:
-            self.seconds += time.monotonic() - self.began
+            compile_time.seconds += time.monotonic() - self.began
 
 
-COMPILING = _Compiling()
-event.register("numba:compile", COMPILING)
+event.register("numba:compile", _Compiling())

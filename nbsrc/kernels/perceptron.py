@@ -24,7 +24,6 @@ Sizes = tuple[int, ...]  # The inputs, and then each layer's outputs.
 
 LAYERS, LAST = 3, 2
 TILE = 96  # Queries that an evaluation scores at once.
-RISE = 1e-4  # A loss must rise by this share to count as higher, since rounding moves it too.
 
 
 @inlined
@@ -280,14 +279,15 @@ def adapted_scores(
     classifies: bool,
     alpha: float,
     halvings: int,
+    rise: float,
     stops: ndarray,
     scores: ndarray,
     outputs: ndarray,
 ) -> None:
     """Add to scores[k, e] episode e's score on its query, after stops[k] steps on its support.
 
-    A step that raises the support's loss is halved, with all later ones, up to `halvings` times,
-    and is then undone. With no halvings it stands.
+    A step that raises the support's loss by over the share `rise` is halved, with all later ones,
+    up to `halvings` times, and is then undone. With no halvings it stands.
     Unless it is empty, outputs[k, e] receives the network's outputs.
     """
     w, passes = _room(sizes, 3, 2, max(support[0].shape[1], TILE))
@@ -303,7 +303,7 @@ def adapted_scores(
         for k in range(len(stops)):
             while step < stops[k]:
                 step += 1
-                before, now, limit = now, w[1 + step % 2], loss * (1 + RISE)
+                before, now, limit = now, w[1 + step % 2], loss * (1 + rise)
                 _backward(before, sizes, x, h, delta)
                 _add_gradient(now, before, sizes, x, h, delta)
                 _transpose(now, sizes)

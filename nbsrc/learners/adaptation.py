@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from nbsrc.kernels.perceptron import RISE
 from nbsrc.learners.adapted import AdaptedModel, as_base64
 from nbsrc.learners.model import FunctionalModel
 from nbsrc.methods.inner_step import TaskLoss
@@ -15,6 +14,7 @@ from nbsrc.problems.supervised import Examples, SupervisedProblem
 from nbsrc.tensors import Params, per_task
 
 HALVINGS = 30
+RISE = 1e-4  # A loss must rise by this share to count as higher, since rounding moves it too.
 
 
 class StepGuard:

@@ -1,8 +1,4 @@
-"""Hands the built-in perceptron to its kernel. The plain twin is `episode_batch.Autograd`.
-
-At this size a torch operation costs more to call than to do. So while the kernel trains, the
-parameters are *packed* into one vector, and so is each of Adam's moments.
-"""
+"""Hands the built-in perceptron to its kernel. The plain twin is `episode_batch.Autograd`."""
 
 from collections.abc import Callable
 from statistics import fmean
@@ -13,8 +9,8 @@ from torch import Tensor
 
 from nbsrc.kernels import perceptron
 from nbsrc.kernels.perceptron import Arrays
-from nbsrc.learners.adaptation import HALVINGS
-from nbsrc.learners.learner import State
+from nbsrc.learners.adaptation import HALVINGS, RISE
+from nbsrc.learners.packing import as_vector
 from nbsrc.problems.metrics import Metric
 from nbsrc.problems.supervised import Examples, Halves, SupervisedProblem, joined
 from nbsrc.rules import BadInput
@@ -25,31 +21,6 @@ from nbsrc.tensors import Params
 Drawn = tuple[np.ndarray, tuple[Arrays, Arrays], np.random.Generator]
 
 AHEAD = 32  # Batches that are drawn in one go, unless they would hold over a million inputs.
-
-
-def packed(state: State) -> State:
-    """A copy of a learner's state in which there is one parameter, named "all"."""
-    adam = state["adam"]
-    moments = {kind: _vector(adam[kind]) for kind in ("first", "second")}
-    moments["steps"] = {"all": next(iter(adam["steps"].values())).clone()}
-    return state | {"parameters": _vector(state["parameters"]), "adam": moments}
-
-
-def unpacked(state: State, like: Params) -> State:
-    """The reverse, with the names and shapes of `like`."""
-
-    def named(vector: Params) -> Params:
-        parts = zip(like, vector["all"].split([v.numel() for v in like.values()]), strict=True)
-        return {name: part.view_as(like[name]).clone() for name, part in parts}
-
-    adam = state["adam"]
-    moments = {kind: named(adam[kind]) for kind in ("first", "second")}
-    moments["steps"] = {name: adam["steps"]["all"].clone() for name in like}
-    return state | {"parameters": named(state["parameters"]), "adam": moments}
-
-
-def _vector(params: Params) -> Params:
-    return {"all": torch.cat([value.ravel() for value in params.values()])}
 
 
 class CompiledPerceptron:
@@ -114,12 +85,12 @@ class CompiledPerceptron:
         metric: Metric | None,
     ) -> Tensor:
         """The queries' scores after each number of steps on the supports, as [updates, episode]."""
-        vector, (support, query) = _vector(w)["all"].numpy(), map(self._arrays, halves)
+        vector, (support, query) = as_vector(w)["all"].numpy(), map(self._arrays, halves)
         scores = np.zeros((len(updates), len(support[0])))
         outputs = np.empty(
             (len(updates) if metric else 0, *query[0].shape[:2], self.sizes[-1]), np.float32
         )
-        how = self.problem.classifies, float(alpha), HALVINGS * guard, np.array(updates)
+        how = self.problem.classifies, float(alpha), HALVINGS * guard, RISE, np.array(updates)
         perceptron.adapted_scores(vector, self.sizes, support, query, *how, scores, outputs)
         if metric:
             stages = torch.from_numpy(outputs)

@@ -94,19 +94,30 @@ class Autograd:
             lambda u: self._loss(u, support, scores), w, settings, s.inner_steps
         )
 
+    def _passes(
+        self, w: Params, weights: Tensor | None, support: Examples, query: Examples
+    ) -> tuple[Tensor, Params, list[Tensor]]:
+        """One group's losses and gradient, and its scores in the first pass and the last."""
+        scores: list[Tensor] = []
+
+        def losses(w: Params) -> Tensor:
+            own = self._adapted(w, support, scores, exact=weights is not None)
+            if self.learner.adapts:
+                return self._loss(own, query, scores, support.x)
+            return self._loss(own, joined((support, query)), scores)
+
+        if weights is None:
+            return losses(w).detach(), {}, [scores[0], scores[-1]]
+        return *minimax.autograd_oracle(losses)(w, weights), [scores[0], scores[-1]]
+
     def __call__(self, w: Params, weights: Tensor | None) -> tuple[Tensor, Params, list[float]]:
         def of_group(group: Group) -> tuple[Tensor, Params, list[Tensor]]:
-            (places, support, query), scores = group, list[Tensor]()
-
-            def losses(w: Params) -> Tensor:
-                own = self._adapted(w, support, scores, exact=weights is not None)
-                if self.learner.adapts:
-                    return self._loss(own, query, scores, support.x)
-                return self._loss(own, joined((support, query)), scores)
-
+            places, support, query = group
             if weights is None:
-                return losses(w).detach(), {}, [scores[0], scores[-1]]
-            return *minimax.autograd_oracle(losses)(w, weights[places]), [scores[0], scores[-1]]
+                return self._passes(w, None, support, query)
+            if graph := self.learner.graph:
+                return graph(self._passes, w, weights[places], support, query)
+            return self._passes(w, weights[places], support, query)
 
         values, slopes, seen = zip(*self.learner.parallel_map(of_group, self.groups), strict=True)
         scores = [float(torch.cat(parts).mean()) for parts in zip(*seen, strict=True)]

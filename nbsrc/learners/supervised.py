@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,12 +12,13 @@ from torch import Tensor, nn
 
 from nbsrc.determinism import generator, threads, torch_seeded
 from nbsrc.learners.adaptation import AdaptedNetwork, StepGuard, nearest_mean_head
-from nbsrc.learners.compiled import CompiledPerceptron, packed, unpacked
+from nbsrc.learners.cuda_graph import CudaGraph
 from nbsrc.learners.devices import MEMORY, choose_device, moved_to, repeatable
 from nbsrc.learners.episode_batch import Autograd, EpisodeBatch
 from nbsrc.learners.learner import BatchLearner, State
 from nbsrc.learners.model import FunctionalModel
 from nbsrc.learners.normalisation import batch_norms
+from nbsrc.learners.packing import packed, unpacked
 from nbsrc.learners.probe import check_episodes
 from nbsrc.learners.scoring import task_scores
 from nbsrc.learners.shortcuts import no_shortcuts
@@ -32,6 +33,9 @@ from nbsrc.problems.supervised import Examples, Halves, SupervisedProblem, joine
 from nbsrc.problems.table import Table
 from nbsrc.settings import Settings
 from nbsrc.tensors import Params, detached, per_task, require_finite
+
+if TYPE_CHECKING:
+    from nbsrc.learners.compiled import CompiledPerceptron
 
 
 class SupervisedLearner(BatchLearner):
@@ -122,7 +126,7 @@ class SupervisedLearner(BatchLearner):
         """Move the state to `device` for a block. The task weights stay on the CPU."""
         memory = self.problem.episode_memory
         self.device = choose_device(device, self.problem)
-        self.kernel = self._choose_kernel()
+        self.kernel, self.graph = self._choose_kernel(), self._choose_graph()
         self.one_by_one = memory > 0 and self.device == "cpu"
         # Small operations gain nothing from threads, and dropout would draw in no fixed order.
         in_order = self.habits.draws_random_numbers or not self.method.adapts_by_gradient_step
@@ -139,10 +143,10 @@ class SupervisedLearner(BatchLearner):
             ):
                 yield
         finally:
-            self._state, self._packed = self.state, None
+            self._state, self._packed, self.graph = self.state, None, None
             self._move("cpu")
 
-    def _choose_kernel(self) -> CompiledPerceptron | None:
+    def _choose_kernel(self) -> "CompiledPerceptron | None":
         """The kernel, if it is allowed and computes the very parts, model and loss in use."""
         kind, params = type(self.problem), self.state["parameters"]
         serves = (
@@ -154,9 +158,16 @@ class SupervisedLearner(BatchLearner):
             and all(value.dtype == torch.float32 for value in params.values())
             and (kind.loss, kind.score) == (SupervisedProblem.loss, SupervisedProblem.score)
         )
-        return (
-            CompiledPerceptron(self.problem, self.settings, self.adapts, params) if serves else None
-        )
+        if not serves:
+            return None
+        from nbsrc.learners.compiled import CompiledPerceptron  # Here, since it imports Numba.
+
+        return CompiledPerceptron(self.problem, self.settings, self.adapts, params)
+
+    def _choose_graph(self) -> CudaGraph | None:
+        """A graph, where each iteration is known to take the very same operations on a GPU."""
+        serves = self.settings.kernels and self.device != "cpu" and not self.runs_users_code
+        return CudaGraph(self.device) if serves and type(self.network.module) is ConvNet else None
 
     def _move(self, device: str) -> None:
         self._state |= moved_to(

@@ -1,22 +1,40 @@
-"""The built-in problems, by name."""
+"""The built-in problems, by name. Those of RL load on first use, so others need no simulator."""
 
-from types import MappingProxyType
+from collections.abc import Iterator, Mapping
 
-from nbsrc.problems import meta_world, point_navigation, robots
 from nbsrc.problems.mini_imagenet import MiniImageNet
 from nbsrc.problems.omniglot import Omniglot
 from nbsrc.problems.problem import Problem
 from nbsrc.problems.sinusoid import Sinusoid
 
-_ALL: list[Problem] = [
-    Sinusoid(),
-    Omniglot(),
-    MiniImageNet(),
-    *point_navigation.POINTS,
-    *robots.ROBOTS.values(),
-    *meta_world.META_WORLD,
-]
-PROBLEMS = MappingProxyType({problem.name: problem for problem in _ALL})
+_SUPERVISED = {problem.name: problem for problem in (Sinusoid(), Omniglot(), MiniImageNet())}
 
-# Gao & Sener's eight environments, with the rates that their search chose.
-TABLE_1 = robots.TABLE_1 | meta_world.TABLE_1
+
+def _rl() -> Mapping[str, Problem]:
+    from nbsrc.problems.rl_catalog import RL_PROBLEMS
+
+    return RL_PROBLEMS
+
+
+class Catalog(Mapping[str, Problem]):
+    """A read-only dict of the problems."""
+
+    def __getitem__(self, name: str) -> Problem:
+        return _SUPERVISED[name] if name in _SUPERVISED else _rl()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*_SUPERVISED, *_rl()])
+
+    def __len__(self) -> int:
+        return len(_SUPERVISED) + len(_rl())
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+PROBLEMS = Catalog()
+
+
+def is_built_in(problem: Problem) -> bool:
+    """Whether it is one of these very objects."""
+    return (_rl() if "rl" in problem.traits else _SUPERVISED).get(problem.name) is problem

@@ -54,8 +54,8 @@ class ImageProblem(SupervisedProblem):
     def defaults(
         self, preset: str, given: Mapping[str, Any], method: frozenset[str]
     ) -> dict[str, Any]:
-        """The paper's Omniglot settings, where the presets hold no others. There is no kernel."""
-        paper = {"N": 1, "M": 8, "queries": 10, "alpha": 0.1, "lr": 1e-3, "kernels": None}
+        """The paper's Omniglot settings, where the presets hold no others."""
+        paper = {"N": 1, "M": 8, "queries": 10, "alpha": 0.1, "lr": 1e-3}
         settings = paper | super().defaults(preset, given, method)
         return settings | {"test_queries": given.get("queries", settings["queries"])}
 

@@ -8,7 +8,7 @@ from math import ceil
 
 from tqdm.auto import tqdm
 
-from nbsrc.kernels.compiler import COMPILING
+from nbsrc.kernels import compile_time
 
 Report = Callable[[int, int], None]
 """Called with the units done and their total. It may raise to stop the work."""
@@ -25,7 +25,7 @@ def duration(seconds: float) -> str:
 
 def _clock() -> float:
     """It stands still while kernels compile, which says nothing about the work that is left."""
-    return time.monotonic() - COMPILING.seconds
+    return time.monotonic() - compile_time.seconds
 
 
 @contextmanager

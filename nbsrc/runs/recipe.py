@@ -20,11 +20,10 @@ from nbsrc.code_digest import CORE_DIGEST, code_digest, digest_if_readable
 from nbsrc.learners.baseline import BaselineLearner
 from nbsrc.learners.learner import Learner
 from nbsrc.learners.model import check_module
-from nbsrc.learners.rl import RLLearner
 from nbsrc.learners.supervised import SupervisedLearner
 from nbsrc.methods.method import METHODS, Method
 from nbsrc.parameters import BadInput, check, check_name, check_rule
-from nbsrc.problems.catalog import PROBLEMS
+from nbsrc.problems.catalog import PROBLEMS, is_built_in
 from nbsrc.problems.problem import Problem
 from nbsrc.problems.rl import RLProblem
 from nbsrc.problems.splits import SPLITS
@@ -77,6 +76,8 @@ class Recipe:
         """A learner before its first step."""
         problem: Any = self.problem.prepared(self.settings, self.seed)
         if isinstance(problem, RLProblem):
+            from nbsrc.learners.rl import RLLearner  # Here, since it imports the simulators.
+
             return RLLearner(problem, self.method, self.settings, self.seed)
         if is_baseline(self.method):
             return BaselineLearner(problem, self.method, self.settings, self.seed)
@@ -124,6 +125,11 @@ def outline(learner: Learner) -> dict[str, dict[str, list[int]]]:
 def fingerprint(value: object) -> str:
     """A short digest of anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def run_name(identity: Mapping[str, Any]) -> str:
+    """The name of a run's folder."""
+    return "{problem}-{method}-seed{seed}-".format_map(identity) + fingerprint(identity)
 
 
 def find_problem(problem: str | Problem) -> Problem:
@@ -226,7 +232,7 @@ def resolve(
         check_module(model)
     settings = _settings(problem, method, preset, given)
     label = name if name is None else check("name", name)
-    own_problem = PROBLEMS.get(problem.name) is not problem
+    own_problem = not is_built_in(problem)
     recipe = Recipe(problem, method, check("seed", seed), settings, model, label, own_problem)
     return (
         replace(recipe, users_code=code_digest(users))

@@ -21,7 +21,7 @@ from nbsrc.parameters import BadInput, check
 from nbsrc.problems.problem import Problem
 from nbsrc.runs.folder import Folder, checkpoint_iterations
 from nbsrc.runs.progress import Report, reporter
-from nbsrc.runs.recipe import Recipe, fingerprint, resolve
+from nbsrc.runs.recipe import Recipe, resolve, run_name
 from nbsrc.runs.run import Run, worker_count
 from nbsrc.settings import SETTINGS
 from nbsrc.tensors import Overflow
@@ -112,7 +112,7 @@ def complete(
     """Train to the end or to the checkpoint `until`, and return the folder. Raises Diverged."""
     learner, problem, method = recipe.learner(), recipe.problem.name, recipe.method.name
     identity, title = recipe.identity(learner), f"{method} on {problem}"
-    folder = Folder(out / f"{problem}-{method}-seed{recipe.seed}-{fingerprint(identity)}")
+    folder = Folder(out / run_name(identity))
     state: dict[str, Any] = (
         folder.open()[1] if folder.started else {"status": "unfinished", "iteration": 0}
     )

@@ -94,7 +94,7 @@ def test_scores_after_each_update_match_float64_autograd(seed, classifies):
     case = Case(seed, classifies)
     stops, scores = np.array([0, 1, 3]), np.zeros((3, case.M))
     no_outputs = np.empty((0, 0, 0, 0), np.float32)
-    perceptron.adapted_scores(*case.arguments, ALPHA, 0, stops, scores, no_outputs)
+    perceptron.adapted_scores(*case.arguments, ALPHA, 0, 0.0, stops, scores, no_outputs)
     for k, e in np.ndindex(scores.shape):
         _, expected = case.loss_and_score(case.adapted(case.w, e, stops[k]), case.query, e)
         assert scores[k, e] == pytest.approx(float(expected), rel=1e-4, abs=1e-7)

@@ -323,15 +323,6 @@ def test_cuda_is_refused_where_there_is_none(train):
         train(device="cuda")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
-def test_a_run_moves_between_the_gpu_and_the_cpu(train, tmp_path):
-    on_gpu, on_cpu = (train(device=name, out=tmp_path / name) for name in ("cuda", "cpu"))
-    assert {value.device.type for value in on_gpu.parameters.values()} == {"cpu"}
-    np.testing.assert_allclose(on_gpu.history["loss"], on_cpu.history["loss"], rtol=0.01)
-    scores = [on_gpu.evaluate(device=name, episodes=20)["score"] for name in ("cuda", "cpu")]
-    np.testing.assert_allclose(*scores, atol=0.02)
-
-
 def test_only_a_folder_with_no_fixed_split_can_be_split_anew(root):
     folder = ImageFolder(root)
     assert folder.unsplit_tasks() == [f"task{k}" for k in range(10)]

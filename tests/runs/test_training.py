@@ -258,6 +258,6 @@ def test_compiling_does_not_count_towards_the_estimate(monkeypatch, capsys):
     clock = iter([0, 21])
     monkeypatch.setattr(progress, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
     with progress.reporter(True, "The run") as report:
-        monkeypatch.setattr(progress.COMPILING, "seconds", progress.COMPILING.seconds + 20)
+        monkeypatch.setattr(progress.compile_time, "seconds", progress.compile_time.seconds + 20)
         report(1, 602)
     assert "will take" not in capsys.readouterr().err

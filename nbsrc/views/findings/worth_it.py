@@ -8,7 +8,7 @@ from nbsrc import linear
 from nbsrc.experiments.meta_test import meta_test
 from nbsrc.experiments.results import against_paper, stored
 from nbsrc.experiments.statistics import CONFIDENCE, mean_interval
-from nbsrc.problems.catalog import TABLE_1
+from nbsrc.problems.rl_catalog import TABLE_1
 from nbsrc.report.overview import Finding
 from nbsrc.views.curves import seed_curves
 from nbsrc.views.findings.common import axes, count, finding, length, repeats, signed, steps

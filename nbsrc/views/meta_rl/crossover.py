@@ -8,7 +8,7 @@ from IPython.display import Markdown, display
 from nbsrc.experiments.claims import in_words
 from nbsrc.experiments.results import Study, against_paper
 from nbsrc.experiments.statistics import mean_interval
-from nbsrc.problems.catalog import TABLE_1
+from nbsrc.problems.rl_catalog import TABLE_1
 from nbsrc.runs.recipe import resolve
 from nbsrc.views.curves import panels, seed_curves
 from nbsrc.views.meta_rl.results import AXES

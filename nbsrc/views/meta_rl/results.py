@@ -9,7 +9,7 @@ from nbsrc.experiments.meta_test import meta_test
 from nbsrc.experiments.orderings import Ordering, judge
 from nbsrc.experiments.results import Study, against_paper
 from nbsrc.experiments.statistics import compile_seeds, drs_lead
-from nbsrc.problems.catalog import TABLE_1
+from nbsrc.problems.rl_catalog import TABLE_1
 from nbsrc.views.curves import bands, confidence_maps, panels, seed_curves
 from nbsrc.views.style import method_name, name_curves, percent, show, table
 

@@ -9,7 +9,7 @@ from IPython.display import Markdown, display
 
 from nbsrc.experiments.claims import in_words
 from nbsrc.experiments.results import Study, against_paper, best_settings
-from nbsrc.problems.catalog import TABLE_1
+from nbsrc.problems.rl_catalog import TABLE_1
 from nbsrc.runs.recipe import resolve
 from nbsrc.runs.run import Run
 from nbsrc.tensors import Params, per_task
