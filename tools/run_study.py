@@ -9,7 +9,6 @@ any machine. Seeds come in order, so the first curves of every method can be rea
 
 import tempfile
 from concurrent.futures import as_completed
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,28 +16,41 @@ import click
 import pandas as pd
 
 import nbsrc
-from nbsrc.experiments.plan import read
-from nbsrc.experiments.table_file import check_table_path, owner, read_table, write_table
-from nbsrc.machine import cores, processes
+from nbsrc.experiments.plan import expand, read, single_runs
+from nbsrc.experiments.table_file import (
+    check_table_path,
+    owner,
+    read_record,
+    read_table,
+    write_table,
+)
+from nbsrc.learners.devices import default_processes
+from nbsrc.machine import processes
+from nbsrc.runs.recipe import find_problem, run_name
 
 Block = dict[str, Any]
 
 
-def single_runs(file: Path) -> list[Block]:
-    """The file's runs by seed. Its only axes must be `seed` and `method`."""
-    runs = []
-    for block in read(file):
-        methods = block["method"] if isinstance(block["method"], list) else [block["method"]]
-        runs += [block | {"seed": s, "method": m} for s, m in product(block["seed"], methods)]
-    return sorted(runs, key=lambda run: run["seed"])
+def runs_left(file: Path, table: Path) -> dict[str, Block]:
+    """The file's runs that the table lacks, by name and in the order of their seeds.
 
-
-def is_in(table: Path, run: Block) -> bool:
-    """Whether the table has the run's rows."""
-    if not table.exists():
-        return False
-    rows = read_table(table)
-    return bool(((rows["method"] == run["method"]) & (rows["seed"] == run["seed"])).any())
+    A run's name holds a digest of its code and settings. So a name in the table that the file does
+    not give means that the new runs could not be averaged with the old.
+    """
+    grids, named = read(file), []
+    check_table_path(table, owner(grids, file))
+    for run in single_runs(grids):
+        [recipe] = expand([run])
+        named.append((recipe.seed, run_name(recipe.identity(recipe.learner())), run))
+    runs = {name: run for _, name, run in sorted(named, key=lambda each: each[0])}
+    done = set(read_table(table)["run"]) if table.exists() else set()
+    if foreign := sorted(done - set(runs)):
+        commit = (read_record(table) or {}).get("commit") or "unknown"
+        raise nbsrc.BadInput(
+            f"{table} holds {foreign[0]}, which this code does not make from {file}. "
+            f"Go on from the commit that made the table ({commit}), or move the table away."
+        )
+    return {name: run for name, run in runs.items() if name not in done}
 
 
 def train_and_score(run: Block, out: Path) -> pd.DataFrame:
@@ -58,26 +70,33 @@ def add(rows: pd.DataFrame, table: Path, file: Path) -> None:
 @click.argument("files", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--out", required=True, type=click.Path(path_type=Path), help="Where runs go.")
 @click.option("--tables", required=True, type=click.Path(exists=True, path_type=Path))
-@click.option("--workers", type=click.IntRange(1), default=cores())
-def main(files: list[Path], out: Path, tables: Path, workers: int) -> None:
+@click.option(
+    "--workers", type=click.IntRange(1), help="Runs at once: one for each core, or one on a GPU."
+)
+def main(files: list[Path], out: Path, tables: Path, workers: int | None) -> None:
     table_of = {file: tables / f"{file.stem}.csv.gz" for file in files}
-    for file, table in table_of.items():
-        check_table_path(table, owner(read(file), file))
-    with processes(workers) as pool:
-        jobs = {
-            pool.submit(train_and_score, run, out): (file, run)
-            for file in files
-            for run in single_runs(file)
-            if not is_in(table_of[file], run)
-        }
+    try:
+        left = [
+            (file, name, run)
+            for file, table in table_of.items()
+            for name, run in runs_left(file, table).items()
+        ]
+    except nbsrc.BadInput as error:
+        raise click.ClickException(str(error)) from None
+    problems = [find_problem(run["problem"]) for *_, run in left]
+    failures = 0
+    with processes(workers or default_processes("auto", problems)) as pool:
+        jobs = {pool.submit(train_and_score, run, out): (file, name) for file, name, run in left}
         for job in as_completed(jobs):
-            (file, run), rows = jobs[job], job.result()
-            name = f"{run['method']} on {run['problem']}, seed {run['seed']}"
+            (file, name), rows = jobs[job], job.result()
             if len(errors := rows.loc[rows["status"] == "failed", "error"]):
+                failures += 1
                 click.echo(f"{name} failed, and stays out of its table: {errors.iloc[0]}")
             else:
                 add(rows, table_of[file], file)
                 click.echo(f"{name} is in {table_of[file].name}")
+    if failures:
+        raise click.ClickException(f"{failures} of {len(left)} runs failed.")
 
 
 if __name__ == "__main__":

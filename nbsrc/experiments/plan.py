@@ -103,6 +103,15 @@ def _split(grid: Mapping[str, Any]) -> tuple[dict[str, Any], list[dict[str, Any]
     return {k: v for k, v in grid.items() if k not in ("evaluate", *WHOLE_SWEEP)}, blocks
 
 
+def single_runs(grids: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A grid for each run of these grids."""
+    return [
+        run | {"evaluate": blocks, "device": grid.get("device")}
+        for grid, (training, blocks) in zip(grids, map(_split, grids), strict=True)
+        for run in _points(training)
+    ]
+
+
 def extends(grids: list[dict[str, Any]], earlier: list[dict[str, Any]]) -> bool:
     """Whether these grids hold every run and evaluation of the earlier ones. Both are JSON."""
 

@@ -5,6 +5,7 @@ the reasons for them.
 """
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from nbsrc.experiments.statistics import mean_interval
 COLUMNS = ["Train weighted", "Train mean", "Train worst", "Test mean", "Test worst", "Test std"]
 ROW = ["ways", "N", "variant"]  # These pick a row of the table.
 LEARNERS = ("TR-MAML", "MAML")
+SEEDS = 3  # The paper's number of runs. A study that has fewer so far is not judged early.
 
 
 def printed(rows: Mapping[tuple[int, int, str], str]) -> pd.DataFrame:
@@ -55,6 +57,22 @@ def budget(rows: pd.DataFrame) -> tuple[float, list[str]]:
     return share, [name for name in departures if name != "weight_rule"]  # The paper has both.
 
 
+def _has_both(rows: pd.DataFrame) -> bool:
+    return set(LEARNERS) <= set(rows["variant"])
+
+
+def _nearness(rows: pd.DataFrame) -> tuple[bool, bool, float]:
+    """Orders studies by how near they come to the paper's experiment."""
+    share, departures = budget(rows)
+    return _has_both(rows), not departures, share
+
+
+def by_size(studies: Sequence[pd.DataFrame]) -> dict[Any, pd.DataFrame]:
+    """For each pair (ways, shots), its runs in whichever study is nearest the paper's."""
+    groups = [group for rows in studies for group in rows.groupby(["ways", "N"])]
+    return dict(sorted(groups, key=lambda group: _nearness(group[1])))
+
+
 def judge(
     id: str,
     statement: str,
@@ -74,11 +92,10 @@ def judge(
     if isinstance(target, int):
         side = "above" if target > 0 else "below"
         expected = f"TR-MAML minus MAML is {side} 0, with 95% confidence"
-    studies = [rows for rows in studies if set(LEARNERS) <= set(rows["variant"])]
-    if not studies:
+    if not any(map(_has_both, studies)):
         return claims.not_run(id, statement, expected, f"{needs}: {claims.full_experiment(sweep)}")
-    budgets = [(rows, *budget(rows)) for rows in studies]
-    rows, share, departures = max(budgets, key=lambda each: (not each[2], each[1]))
+    rows = max(filter(_has_both, studies), key=_nearness)
+    share, departures = budget(rows)
     scores = per_seed(rows)[column].unstack("variant")
     if isinstance(target, int):
         gaps = (scores["TR-MAML"] - scores["MAML"]).dropna().groupby("N")
@@ -87,15 +104,18 @@ def judge(
     else:
         holds = reproduces([scores[name].dropna() for name in LEARNERS], target)
         measured = [f"{name}: {mean_interval(scores[name].dropna())}" for name in LEARNERS]
+    seeds = int(scores[list(LEARNERS)].notna().all(axis=1).groupby("N").sum().min())
+    too_few = f"A verdict needs {SEEDS} seeds of both learners, not {seeds}."
     return claims.empirical(
         id,
         statement,
         expected,
         "; ".join(measured),
-        holds=holds,
+        holds=holds if seeds >= SEEDS else None,
         budget_share=share,
         settled_by=sweep,
         departures=departures,
+        remark="" if seeds >= SEEDS else too_few,
     )
 
 

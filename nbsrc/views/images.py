@@ -150,7 +150,7 @@ def show_alphabets(rows: pd.DataFrame) -> None:
         figure,
         "Means over seeds. Training alphabets run from MAML's most frequent down to its rarest, so "
         "neglect would show as its circles falling behind towards the bottom. The title's range is "
-        "for the three learners' average.",
+        "for the learners' average.",
     )
 
 

@@ -83,7 +83,8 @@ chosen = {name: getattr(given, name) for name in NAMES} | given.size
 recipe = notebook.resolve("omniglot", "tr-maml", seed=given.seed, **chosen)
 have_data = omniglot.is_present()
 BY = ["method", "sampling", "ways", "N"]
-studies = {name: notebook.stored(name, BY, given.results) for name in ("images", "mini_imagenet")}
+STUDIES = ("images", "table_4", "mini_imagenet")
+studies = {name: notebook.stored(name, BY, given.results) for name in STUDIES}
 FETCH = 'python -c "from nbsrc.data import omniglot; omniglot.load()"'
 if not have_data:
     notebook.say(
@@ -130,8 +131,8 @@ if have_data:
 # %%
 if have_data:
     images.show_shares(pd.Series(problem.frequencies(), alphabets), s.ways)
-elif (kept := studies["images"]) and len(kept.rows):  # Its table holds the frequencies too.
-    rows = kept.rows.query("split == 'train' and ways == ways.max()")
+elif (short := studies["images"]) and len(short.rows):  # Its table holds the frequencies too.
+    rows = short.rows.query("split == 'train' and ways == ways.max()")
     images.show_shares(rows.groupby("task")["frequency"].first(), rows["ways"].iloc[0])
 
 # %% [markdown]
@@ -237,9 +238,10 @@ else:
 
 
 # %% [markdown]
-# ## The stored study
+# ## The stored studies
 #
-# These runs are stored, so the parameters above do not change them.
+# These runs are stored, so the parameters above do not change them. Runs of the paper's length need
+# a GPU. Any that have finished follow the short study, and the figures then show those.
 
 
 # %%
@@ -258,13 +260,13 @@ def show_stored(name: str) -> pd.DataFrame | None:
     return rows
 
 
-study = show_stored("images")
+kept = [show_stored("images"), show_stored("table_4") if studies["table_4"] else None]
+kept = [rows for rows in kept if rows is not None]
 
 # %%
-shown = None  # The study's runs at one number of ways and shots: the chosen ones, if it has them.
-if study is not None:
-    shapes = dict(list(study.groupby(["ways", "N"])))
-    shape = (given.ways, given.N) if (given.ways, given.N) in shapes else next(iter(shapes))
+shown = None  # The stored runs at one number of ways and shots: the chosen ones, if there are any.
+if shapes := table_4.by_size(kept):
+    shape = (given.ways, given.N) if (given.ways, given.N) in shapes else min(shapes)
     shown = shapes[shape]
     if len(shapes) > 1:
         notebook.say(f"What follows is of the {shape[0]}-way, {shape[1]}-shot runs.")
@@ -332,8 +334,8 @@ mini = show_stored("mini_imagenet")
 # interval within twice its width. That margin allows once for the paper's uncertainty and once for
 # that of an equally precise repeat, and it keeps a very wide interval from passing for agreement.
 #
-# A verdict needs the paper's training and its test: the last network, its own inner steps, and
-# 5,000 episodes over all the training tasks and as many over all the test tasks.
+# A verdict needs the paper's three runs, its training and its test: the last network, its own inner
+# steps, and 5,000 episodes over all the training tasks and as many over all the test tasks.
 
 # %%
 ORDERINGS = {  # column: the end of its claims' ids, and what it measures
@@ -344,7 +346,7 @@ ORDERINGS = {  # column: the end of its claims' ids, and what it measures
     "Test worst": ("test-worst", "the worst test alphabet"),
     "Test std": ("test-std", "the standard deviation over test alphabets"),
 }
-available = [rows for rows in (study, live) if rows is not None]
+available = kept if live is None else [*kept, live]
 needs = f"Needs {'' if have_data else 'Omniglot, and '}the full runs"
 verdicts = table_4.judge_columns(paper, ORDERINGS, available, needs)
 mini_verdict = table_4.judge(

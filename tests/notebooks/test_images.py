@@ -10,6 +10,7 @@ from nbsrc import notebook
 from nbsrc.data import omniglot
 from nbsrc.experiments.plan import expand, read
 from nbsrc.experiments.table import _labels
+from nbsrc.runs.recipe import fingerprint
 
 NAME = "robust/J2_few_shot_images"
 SWEEP = Path(__file__).parents[2] / "sweeps" / "paper"
@@ -59,11 +60,12 @@ def test_a_table_from_the_sweep_file_is_shown_without_the_data(
     assert any("images.csv.gz" in text and "0.00083% of the paper's" in text for text in said)
 
 
-def planted(name):
+def planted(name, folder=SWEEP):
     """The sweep file's runs, where MAML wins the frequent tasks and TR-MAML the rare one."""
     rows, rng = [], np.random.default_rng(0)
-    for number, recipe in enumerate(expand(read(SWEEP / f"{name}.yaml"))):
-        labels = _labels(recipe, None) | {"setup": number // 3, "status": "finished", "tasks": 1}
+    for recipe in expand(read(folder / f"{name}.yaml")):
+        setup = fingerprint([recipe.method.name, dict(recipe.settings)])
+        labels = _labels(recipe, None) | {"setup": setup, "status": "finished", "tasks": 1}
         labels |= {"checkpoint": 60_000, "samples": 1, "test_alpha": recipe.settings.alpha}
         labels |= {"weight": 0.5, "updates": recipe.settings.inner_steps}
         frequent, rare = (0.9, 0.8) if recipe.method.name == "tr-maml" else (0.99, 0.5)
@@ -107,6 +109,21 @@ def test_full_runs_agree_or_differ_as_their_numbers_say(verdicts, monkeypatch, t
     ]
     expected = dict.fromkeys(NOTHING, "agrees") | {f"CMS-J2-10-{id}": "differs" for id in differing}
     assert verdicts(NAME, ("results = None", 'results = "."')) == expected
+
+
+@pytest.mark.parametrize(("seeds", "verdict"), [(2, "undecided"), (3, "agrees")])
+def test_table_4s_study_is_judged_once_it_has_the_papers_three_runs(
+    variables, monkeypatch, tmp_path, seeds, verdict
+):
+    full = planted("table_4-1shot", SWEEP.with_name("study"))
+    full[full["seed"] <= seeds].to_csv(tmp_path / "table_4-1shot.csv", index=False)
+    short = full.assign(iterations=1200, checkpoint=1200, setup=full["setup"] + "short", mean=0.3)
+    short.to_csv(tmp_path / "images.csv", index=False)
+    monkeypatch.setenv("NBSRC_DATA", str(tmp_path))
+    ran = variables(NAME, ("results = None", 'results = "."'))
+    assert ran["verdicts"]["CMS-J2-10-1-train-worst"] == verdict
+    assert ran["verdicts"]["CMS-J2-10-5-train-worst"] == "not_run"
+    assert "60,000 iterations" in ran["finding"]
 
 
 def test_where_the_papers_intervals_overlap_our_figures_count_and_not_their_order(
