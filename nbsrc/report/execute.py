@@ -47,6 +47,11 @@ class OwnKernel(AsyncKernelManager):
     def _encrypted(self) -> str:
         return "auto" if zmq.has("curve") else "disabled"
 
+    async def shutdown_kernel(self, now: bool = False, restart: bool = False) -> None:  # type: ignore[override]
+        """After Ctrl+C, kill it. Asked to end in the middle of a cell, it prints a traceback."""
+        interrupted = isinstance(sys.exception(), KeyboardInterrupt)
+        await super().shutdown_kernel(now or interrupted, restart)
+
 
 def check_pair(notebook: Notebook) -> None:
     """Refuse a pair whose files differ, since either could be the one that the user means."""

@@ -2,6 +2,8 @@ import errno
 import json
 import os
 import shutil
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -210,3 +212,18 @@ def test_init_on_a_full_disk_leaves_nothing_in_the_way_of_another_try(nbsrc, mon
         patch.setattr(shutil, "copyfile", copy)
         assert "No space left" in nbsrc("init", "mine").output
     assert nbsrc("init", "mine").exit_code == 0
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal")
+def test_ctrl_c_ends_a_run_quietly_and_writes_no_page(write, tmp_path):
+    # The cell stands in for the user, and interrupts the command that started its kernel.
+    cell = "# %%\nimport os, signal, time\nos.kill(os.getppid(), signal.SIGINT)\ntime.sleep(60)\n"
+    slow = write(tmp_path, slow=cell) / "slow.ipynb"
+    done = subprocess.run(
+        [Path(sys.executable).with_name("nbsrc"), "run", slow, "--out", tmp_path / "out"],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
+    assert done.stderr.strip().endswith("Aborted!") and "Traceback" not in done.stderr
+    assert done.returncode == 1 and not (tmp_path / "out").exists()
