@@ -6,6 +6,7 @@ Each evaluation tries all numbers of updates, since the fewer come free with the
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from statistics import median_high
 from typing import Any, NamedTuple, Self
@@ -19,7 +20,6 @@ from nbsrc.experiments.plan import LAST, Evaluation
 from nbsrc.parameters import BadInput
 from nbsrc.problems.problem import Problem
 from nbsrc.problems.rl import RLProblem
-from nbsrc.problems.splits import SPLITS
 from nbsrc.problems.table import Table
 from nbsrc.runs.recipe import Recipe
 from nbsrc.runs.run import Run
@@ -106,7 +106,7 @@ class _Contest:
         self.entrant, self.out, self.device = entrant, out, device
         self.runs: dict[Any, Run] = {}
         self.failure: Diverged | None = None
-        self.tasks = {split: _common_tasks(entrant, split) for split in SPLITS}
+        self.tasks = cache(partial(_common_tasks, entrant))
         self.tried: dict[Pick, float] = {}
 
     def train(self, value: Any, until: int | None = None) -> bool:
@@ -125,7 +125,7 @@ class _Contest:
         """Scores by task (rows) and number of updates (columns)."""
         arguments = {"split": split, "alpha": pick.alpha, "updates": sorted(set(updates))}
         evaluation = Evaluation(
-            split, LAST, arguments | self.tasks[split] | self.entrant.options | more
+            split, LAST, arguments | self.tasks(split) | self.entrant.options | more
         )
         rows = scores_of(self.runs[pick.value], evaluation, pick.stop, self.device)
         if rows.empty and split == "validation":  # AUC is undefined for all of its tasks.
@@ -200,7 +200,7 @@ class _Contest:
         full = recipe.settings.episodes
         if (
             not isinstance(recipe.problem, Table)
-            or self.tasks["test"].get("episodes", full) == full
+            or self.tasks("test").get("episodes", full) == full
         ):
             return tasks
         better = sign * (sign * tasks).max(axis=1)

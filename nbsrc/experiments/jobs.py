@@ -30,17 +30,14 @@ def training_job(recipe: Recipe, out: Path, device: str, until: int | None = Non
 
 
 def scoring_job(
-    recipe: Recipe, path: Path, wanted: list[tuple[Evaluation, int]], device: str
-) -> list[pd.DataFrame | Overflow]:
-    """For each evaluation and checkpoint, all tasks' scores, or the overflow that stopped them."""
+    recipe: Recipe, path: Path, evaluation: Evaluation, checkpoint: int, device: str
+) -> pd.DataFrame | Overflow:
+    """All tasks' scores at one checkpoint, or the overflow that stopped them."""
     run = Run(path, recipe.problem, recipe.model, recipe.method)
-    results: list[pd.DataFrame | Overflow] = []
-    for evaluation, checkpoint in wanted:
-        try:
-            results.append(scores_of(run, evaluation, checkpoint, device))
-        except Overflow as error:
-            results.append(error)
-    return results
+    try:
+        return scores_of(run, evaluation, checkpoint, device)
+    except Overflow as error:
+        return error
 
 
 def scores_of(run: Run, evaluation: Evaluation, checkpoint: int, device: str) -> pd.DataFrame:

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from nbsrc.experiments.statistics import CONFIDENCE, Interval, mean_interval
+from nbsrc.experiments.statistics import CONFIDENCE, Interval, mean_interval, worst_score
 
 RESAMPLES = 400
 _COLUMNS = ("a", "b", "worst_a", "worst_b", "seed", "frequency")
@@ -24,7 +24,7 @@ class UncertainMean(NamedTuple):
     """A mean, and the parts of its 95% margin that more tasks, and more seeds, would shrink.
 
     Each part is a standard error times Student's quantile for its own degrees of freedom, and they
-    add in squares (Banerjee, 1961). A part that cannot be told, as from one seed, is NaN.
+    add in squares. A part that cannot be told, as from one seed, is NaN.
     """
 
     mean: float
@@ -77,12 +77,6 @@ def over_tasks_and_seeds(values: np.ndarray, seeds: np.ndarray) -> UncertainMean
     if len(run_means) > len(values):  # Folds differ by their tasks too. 2.4 allows for chance.
         luck_error = math.sqrt(max(luck_error**2 - 2.4 * task_error**2 / len(values), 0))
     return UncertainMean(float(values.mean()), from_tasks, from_runs, task_error, luck_error)
-
-
-def _worst(a: np.ndarray, b: np.ndarray, sign: int) -> np.ndarray:
-    """`statistics.worst_score` along the last axis."""
-    first, second = ((sign * scores).argmin(-1)[..., None] for scores in (a, b))
-    return (np.take_along_axis(b, first, -1) + np.take_along_axis(a, second, -1))[..., 0] / 2
 
 
 @dataclass(frozen=True)
@@ -156,7 +150,8 @@ class Standings:
             found = []
             for name in [method] if other is None else [method, other]:
                 a, b = (self._tables[name][f"worst_{half}"][:, tasks] for half in "ab")
-                found.append(_worst(a, b, self.sign) + 0 * (a + b).sum(-1))  # NaN stays NaN.
+                worst = worst_score(a, b, self.higher_is_better)
+                found.append(worst + 0 * (a + b).sum(-1))  # NaN stays NaN.
             return found[0] if other is None else self.sign * (found[0] - found[1])
 
         count, values = len(self.tasks), by_round(np.arange(len(self.tasks)))

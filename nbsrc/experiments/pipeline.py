@@ -46,7 +46,7 @@ class Pipeline:
     def score(self, plan: Plan, runs: Runs, title: str) -> dict[Recipe, list[Scored]]:
         """Score the runs that finished. A job is one evaluation of one checkpoint."""
         work = [
-            (recipe, path, [(evaluation, at)])
+            (recipe, path, evaluation, at)
             for recipe, evaluations in plan.items()
             if isinstance(path := runs[recipe], Path)
             for evaluation in evaluations
@@ -54,9 +54,8 @@ class Pipeline:
         ]
         results = self.run(title, [partial(scoring_job, *job, self.device) for job in work])
         scored: dict[Recipe, list[Scored]] = {recipe: [] for recipe in plan}
-        for (recipe, _, [what]), result in zip(work, results, strict=True):
-            scores = result if isinstance(result, Exception) else result[0]
-            scored[recipe].append(Scored(*what, scores))
+        for (recipe, _, evaluation, at), scores in zip(work, results, strict=True):
+            scored[recipe].append(Scored(evaluation, at, scores))
         return scored
 
     def run(self, title: str, jobs: list[Job]) -> list[Any]:

@@ -44,15 +44,21 @@ def compile_seeds(scores: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     return pd.DataFrame(columns).reset_index()
 
 
-def worst_score(first: ArrayLike, second: ArrayLike, higher_is_better: bool) -> float:
-    """The worst task's score, from two scores of each task.
+def worst_score(first: ArrayLike, second: ArrayLike, higher_is_better: bool) -> np.ndarray:
+    """The worst task's score, from two scores of each task. Tasks lie along the last axis.
 
     The worst of many noisy scores is too bad, since it picks unlucky episodes along with the hard
     task. So the first scores pick the task and the second score it, then the other way round. If a
     task has only one score, it serves as both, and this is the plain worst, as in the papers.
     """
     a, b, sign = np.asarray(first), np.asarray(second), 1 if higher_is_better else -1
-    return float(b[(sign * a).argmin()] + a[(sign * b).argmin()]) / 2
+    by_a, by_b = ((sign * scores).argmin(-1, keepdims=True) for scores in (a, b))
+    return (np.take_along_axis(b, by_a, -1) + np.take_along_axis(a, by_b, -1))[..., 0] / 2
+
+
+def readable(value: float, digits: int = 3) -> str:
+    """A number to these significant digits, except that 26,000 is not written as 2.6e+04."""
+    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e9 else f"{value:.{digits}g}"
 
 
 class Interval(NamedTuple):
@@ -63,8 +69,8 @@ class Interval(NamedTuple):
     high: float
 
     def __str__(self) -> str:
-        span = "" if np.isnan(self.low) else f" ({self.low:.3g} to {self.high:.3g})"
-        return f"{self.estimate:.3g}{span}"
+        estimate, low, high = map(readable, self)
+        return estimate if np.isnan(self.low) else f"{estimate} ({low} to {high})"
 
     @property
     def sign(self) -> int:

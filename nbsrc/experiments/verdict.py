@@ -10,6 +10,7 @@ import pandas as pd
 
 from nbsrc.experiments.contest import Entrant, Pick
 from nbsrc.experiments.leads import Standings, UncertainMean
+from nbsrc.experiments.statistics import readable
 
 # A true lead of this many standard errors is found four times in five, even from five runs: it is
 # Student's 97.5% point for those, 2.78, plus the normal 80% point, 0.84.
@@ -20,7 +21,7 @@ SAFE = "mixed"  # The method to fall back on, where it has entered.
 
 def number(value: float) -> str:
     """Three digits, and no exponent where a reader would expect none."""
-    return f"{float(f'{value:.3g}'):,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.3g}"
+    return readable(float(f"{value:.3g}"))
 
 
 def _with_interval(estimate: UncertainMean) -> str:

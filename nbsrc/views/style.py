@@ -1,5 +1,6 @@
 """One look for every figure and table."""
 
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -12,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.optimize import isotonic_regression
 
+from nbsrc.experiments.statistics import readable
 from nbsrc.report.html import CAPTION
 
 # Okabe and Ito's colour-blind-safe palette. Joint training is warm and MAML is blue, as in
@@ -115,10 +117,7 @@ def show(figure: Figure | Axes, text: str) -> None:
 
 def table(frame: pd.DataFrame, text: str = "", digits: int = 4) -> None:
     """Show a frame without its index, and a caption. Text in it stays text."""
-
-    def number(value: float) -> str:
-        return f"{value:,.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
-
+    number = partial(readable, digits=digits)
     html = frame.to_html(index=False, float_format=number, na_rep="", border=0)
     display({"text/html": html, "text/plain": frame.to_string(index=False)}, raw=True)
     if text:

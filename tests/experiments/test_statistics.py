@@ -8,7 +8,13 @@ from scipy import stats
 
 from nbsrc import BadInput, prob_better
 from nbsrc.experiments import claims
-from nbsrc.experiments.statistics import compile_seeds, drs_lead, mean_interval, welch_interval
+from nbsrc.experiments.statistics import (
+    Interval,
+    compile_seeds,
+    drs_lead,
+    mean_interval,
+    welch_interval,
+)
 from nbsrc.report.html import claims_table
 
 
@@ -115,3 +121,8 @@ def test_only_the_papers_own_protocol_settles_an_empirical_claim(holds, share, d
     assert (claim.verdict, claim.paper, claim.section) == (verdict, "Collins et al.", "J.1")
     assert ("sweeps/paper/sinusoid.yaml" in claim.note) == (verdict == "undecided")
     assert ("docs/departures.md" in claim.note) == (verdict == "differs")
+
+
+def test_an_interval_in_the_thousands_is_written_out():
+    assert str(Interval(-26_004.2, -47_000, 999.7)) == "-26,004 (-47,000 to 1,000)"
+    assert str(Interval(0.012345, np.nan, np.nan)) == "0.0123"
