@@ -161,6 +161,23 @@ else:
     notebook.say("No study is stored. The files `sweeps/study/meta_rl-*.yaml` make one.")
 
 # %% [markdown]
+# ## Is varied physics harder to meta-learn?
+#
+# The paper ends A.2 with a suggestion: a starting policy that adapts well is harder to learn when
+# the tasks differ in their physics than when they differ in their goal. If so, MAML's update should
+# add little where the physics varies, and MAML should not end ahead of DRS there.
+#
+# The same pattern could have another cause. A robot feels its own mass and friction as it moves, so
+# one policy may suit all bodies and leave an update little to add. It can never feel a hidden goal.
+# These runs cannot tell "harder to learn" from "less to gain", so we give no verdict.
+
+# %%
+VARIES = dict.fromkeys(["HopperRandParams", "Walker2DRandParams"], "physics")
+VARIES |= dict.fromkeys(["HalfCheetahRandVel", "Walker2DRandVel", "ML1-Push", "ML1-Reach"], "goal")
+if study:
+    notebook.say(meta_rl.show_what_varies(study.rows, VARIES))
+
+# %% [markdown]
 # ## The full-budget runs so far
 #
 # A pair's full study takes the short one's place above once all five seeds of both methods are in.

@@ -1,13 +1,13 @@
 """The tables, figures and sentences of the three meta-RL notebooks."""
 
 from nbsrc.views.meta_rl.crossover import show_crossover
+from nbsrc.views.meta_rl.full_runs import show_full_runs
 from nbsrc.views.meta_rl.results import (
     PAIRS,
     describe,
     describe_study,
     settled,
     show_curves,
-    show_full_runs,
     show_last_leads,
     show_maps,
     standing,
@@ -31,6 +31,7 @@ from nbsrc.views.meta_rl.setup import (
     show_test_updates,
 )
 from nbsrc.views.meta_rl.sliders import learning_curve, race_chart, speed_chart, speeds
+from nbsrc.views.meta_rl.what_varies import show_what_varies
 
 __all__ = [
     "PAIRS",
@@ -57,6 +58,7 @@ __all__ = [
     "show_search",
     "show_summary",
     "show_test_updates",
+    "show_what_varies",
     "speed_chart",
     "speeds",
     "standing",

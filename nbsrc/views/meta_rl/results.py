@@ -92,18 +92,6 @@ def show_maps(rows: pd.DataFrame) -> None:
         )
 
 
-def show_full_runs(study: Study) -> None:
-    """The curves of however many full-budget runs have finished, paired or not."""
-    once = meta_test(study.rows).query("updates == 1")
-    families = dict(list(once.groupby("problem", sort=False)))
-    finished = once.groupby(["problem", "method", "seed"]).ngroups
-    runs = "1 run has" if finished == 1 else f"{finished} runs have"
-    figure, axes = panels(list(families), f"{runs} had the paper's whole budget")
-    for ax, own in zip(axes, families.values(), strict=True):
-        name_curves(seed_curves(own, "samples", "mean", ax)).set(**AXES)
-    show(figure, f"{once['tasks'].min():,.0f} test tasks at each checkpoint. {study.origin}")
-
-
 def verdict(
     name: str, pair: str, ordering: Ordering, studies: Iterable[Study | None]
 ) -> claims.Claim:

@@ -1,0 +1,45 @@
+"""The runs that have had the paper's whole budget, however few they are."""
+
+import pandas as pd
+
+from nbsrc.experiments.meta_test import meta_test
+from nbsrc.experiments.orderings import RESCORINGS
+from nbsrc.experiments.results import Study
+from nbsrc.views.curves import panels, seed_curves
+from nbsrc.views.meta_rl.results import AXES
+from nbsrc.views.style import method_name, name_curves, show, table
+
+RUNS = ["problem", "method"]
+
+
+def last_returns(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each method's mean return at its last checkpoint, in every way that it was scored there."""
+    rows = rows[rows["checkpoint"] == rows["iterations"]]
+    tested, most = meta_test(rows), int(rows["updates"].max())
+    ways = {"before updating": tested.query("updates == 0")}
+    ways |= {"after one update": tested.query("updates == 1")}
+    ways |= {f"after {most}": rows[rows["updates"] == most]} if most > 1 else {}
+    for name, how in RESCORINGS.items():
+        ways[f"after one, {how}"] = rows[(rows["evaluation"] == name) & (rows["updates"] == 1)]
+    means = {way: own.groupby(RUNS)["mean"].mean() for way, own in ways.items() if len(own)}
+    return pd.DataFrame({"seeds": tested.groupby(RUNS)["seed"].nunique()} | means).reset_index()
+
+
+def show_full_runs(study: Study) -> None:
+    """Their curves and last returns, paired or not."""
+    once = meta_test(study.rows).query("updates == 1")
+    families = dict(list(once.groupby("problem", sort=False)))
+    finished = once.groupby([*RUNS, "seed"]).ngroups
+    runs = "1 run has" if finished == 1 else f"{finished} runs have"
+    figure, axes = panels(list(families), f"{runs} had the paper's whole budget")
+    for ax, own in zip(axes, families.values(), strict=True):
+        name_curves(seed_curves(own, "samples", "mean", ax)).set(**AXES)
+    show(figure, f"{once['tasks'].min():,.0f} test tasks at each checkpoint. {study.origin}")
+    last = last_returns(study.rows)
+    table(
+        last.assign(method=last["method"].map(method_name)).rename(
+            columns={"problem": "environment"}
+        ),
+        "The mean return at the last checkpoint. The runs use our own simulator of MuJoCo's "
+        "equations, and a plain gradient step at test time. The authors' code takes an Adam step.",
+    )
