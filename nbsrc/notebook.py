@@ -44,7 +44,7 @@ _NAMES = {
     "lab.guard": "earlier",
     "locations": "shipped",
     "parameters": "BadInput check_size",
-    "problems.catalog": "TABLE_1",
+    "problems.rl_catalog": "TABLE_1",
     "runs.progress": "Report",
     "runs.recipe": "resolve",
     "views.curves": "panels seed_curves",
