@@ -152,7 +152,8 @@ meta_rl.show_maps(live.rows)
 # where both hold the same untrained policy.
 
 # %%
-if study := stored("meta_rl", ["problem", "method"], given.results):
+study, full = meta_rl.stored_studies(given.results)
+if study:
     notebook.say(meta_rl.describe_study(study))
     meta_rl.show_curves(study.rows, ["ppo"], "The paper's Figure 4: DRS+PPO against ProMP.")
     meta_rl.show_curves(study.rows, ["trpo"], "The paper's Figure 5: DRS+TRPO against TRPO-MAML.")
@@ -178,13 +179,14 @@ if study:
     notebook.say(meta_rl.show_what_varies(study.rows, VARIES))
 
 # %% [markdown]
-# ## The full-budget runs so far
+# ## The runs at the paper's whole budget
 #
-# A pair's full study takes the short one's place above once all five seeds of both methods are in.
-# Until then its finished runs are shown here, and settle nothing.
+# These are all the long runs that have finished. Once both methods of a pair have five seeds, their
+# runs take the short ones' place above, and the verdicts below are theirs. Until then they settle
+# nothing.
 
 # %%
-if full := stored("locomotion", ["problem", "method"], given.results):
+if full:
     meta_rl.show_full_runs(full)
 else:
     notebook.say("None has finished.")

@@ -77,7 +77,7 @@ def test_the_answer_on_maml_turns_with_the_returns_and_says_when_runs_are_short(
     assert "behind tuned joint training in 3 of 3" in found["maml_or_joint"].text
     assert "short" in found["maml_or_joint"].basis
     assert found["learning_rates"].headline == "MAML ends behind at every rate that we tried"
-    long = found["papers_rates"]
-    assert long.headline == "At the paper's learning rates, MAML is usually ahead"
+    long = found["papers_budget"]
+    assert long.headline == "At the paper's learning rates and budget, MAML usually ends ahead"
     assert "**0 of 2**" in long.text
     assert "short" not in f"{long.text} {long.basis}".lower()

@@ -5,7 +5,6 @@ import pandas as pd
 from matplotlib.ticker import EngFormatter, PercentFormatter, ScalarFormatter
 
 from nbsrc import linear
-from nbsrc.experiments.meta_test import meta_test
 from nbsrc.experiments.results import against_paper, stored
 from nbsrc.experiments.statistics import CONFIDENCE, mean_interval
 from nbsrc.problems.rl_catalog import TABLE_1
@@ -13,7 +12,8 @@ from nbsrc.report.overview import Finding
 from nbsrc.views.curves import seed_curves
 from nbsrc.views.findings.common import axes, count, finding, length, repeats, signed, steps
 from nbsrc.views.meta_rl.crossover import with_settings
-from nbsrc.views.meta_rl.results import last_leads
+from nbsrc.views.meta_rl.full_runs import stored_studies
+from nbsrc.views.meta_rl.results import by_length, last_leads
 from nbsrc.views.style import BLUE, GREY, RED, SKY, line, name_curves
 
 A2 = "tradeoff/A2_meta_rl_results"
@@ -32,16 +32,17 @@ ENVIRONMENTS = {
 
 def findings(results: str | None) -> list[Finding]:
     """The short answer, and then the findings behind it."""
-    robots = stored("meta_rl", ["problem", "method"], results)
+    robots, _ = stored_studies(results)
     cheetah = stored("crossover", ["method", "lr", "alpha"], results)
-    found, opening = [], ""
-    if robots and len(leads := _leads(robots.rows)):
-        rows = robots.rows[robots.rows["problem"].isin(leads["problem"])]
-        shares = [against_paper(own)[0] for _, own in meta_test(rows).groupby("problem")]
-        opening = _joint_ahead(leads, max(shares))
-        found.append(at_the_papers_rates(leads, shares))
+    found, openings = [], []
+    for rows in by_length(robots.rows) if robots else []:
+        if len(leads := _leads(rows)):
+            compared = rows[rows["problem"].isin(leads["problem"])]
+            shares = [against_paper(own)[0] for _, own in compared.groupby("problem")]
+            openings.append(_joint_ahead(leads, min(shares)))
+            found.append(at_the_papers_rates(leads, shares))
     if cheetah and len(tested := _cheetah(cheetah.rows)):
-        found = [answer(tested, opening), *found, what_a_step_is_worth(tested)]
+        found = [answer(tested, " ".join(openings)), *found, what_a_step_is_worth(tested)]
     return [*found, enough_tasks()]
 
 
@@ -67,8 +68,9 @@ def _cheetah(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _joint_ahead(leads: pd.DataFrame, share: float) -> str:
     return (
-        f"With the paper's rates{' and a small budget' if share < 1 else ''}, joint training is "
-        f"ahead in **{(leads['lead'] > 0).sum()} of {len(leads)}** comparisons on robots."
+        f"With the paper's rates and {'a small' if share < 1 else 'its whole'} budget, joint "
+        f"training is ahead in **{(leads['lead'] > 0).sum()} of {len(leads)}** comparisons on "
+        "robots."
     )
 
 
@@ -114,28 +116,31 @@ def answer(tested: pd.DataFrame, opening: str) -> Finding:
 def at_the_papers_rates(leads: pd.DataFrame, shares: list[float]) -> Finding:
     """Who is ahead at the last checkpoint, in each comparison of the paper's Figures 4 and 5.
 
-    `shares` holds each environment's share of the paper's training.
+    `shares` holds each environment's share of the paper's training. Either all are short of it,
+    or none is.
     """
-    short = [share for share in shares if share < 1]
+    short = min(shares) < 1
     ahead, total = (leads["lead"] > 0).sum(), len(leads)
     sure = (leads["confidence"] > CONFIDENCE).sum(), (leads["confidence"] < 1 - CONFIDENCE).sum()
     leader = "joint training" if 2 * ahead > total else "MAML"
-    verb = "usually starts faster" if short == shares else "is usually ahead"
+    verb = "usually starts faster" if short else "usually ends ahead"
     outcome = "neither method leads more often" if 2 * ahead == total else f"{leader} {verb}"
+    if total == 1:
+        outcome = f"{leader} ends ahead in our one comparison"
+    pairs = list(leads["pair"].unique())
+    algorithms = "two algorithms" if len(pairs) > 1 else "one algorithm"
     text = (
         "MAML spends half of its samples on trying a task before it adapts, so at equal cost it "
         f"makes half as many updates. We compared the two on "
-        f"{count(leads['problem'].nunique(), 'simulated robot problem')}, with two algorithms for "
-        f"reinforcement learning (PPO and TRPO). Joint training ends ahead in **{ahead} of "
-        f"{total}** comparisons. We are 95% sure of its lead in {sure[0] or 'none'}, and of "
-        f"MAML's in {sure[1] or 'none'}."
+        f"{count(leads['problem'].nunique(), 'simulated robot problem')}, with {algorithms} for "
+        f"reinforcement learning ({' and '.join(pairs)}). Joint training ends ahead in "
+        f"**{ahead} of {total}** comparisons. We are 95% sure of its lead in {sure[0] or 'none'}, "
+        f"and of MAML's in {sure[1] or 'none'}."
     )
-    basis = f"The runs are {length(1)}."
+    basis = f"The runs are {length(max(shares))}"
+    basis += " or less." if short and len(set(shares)) > 1 else "."
     if short:
         text += " Short runs show how the race starts, and cannot say how it ends."
-        which = "The" if short == shares else f"On {len(short)} of the {len(shares)} problems the"
-        basis = f"{which} runs are {length(max(short))}"
-        basis += " or less." if len(set(short)) > 1 else "."
     names = [name for name in ENVIRONMENTS if name in set(leads["problem"])]
     ax = axes()
     ax.axvline(0.5, color=GREY, linewidth=0.8)
@@ -150,8 +155,8 @@ def at_the_papers_rates(leads: pd.DataFrame, shares: list[float]) -> Finding:
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, borderaxespad=0)
     return finding(
-        "papers_rates",
-        f"At the paper's learning rates, {outcome}",
+        "papers_rates" if short else "papers_budget",
+        f"At the paper's learning rates{'' if short else ' and budget'}, {outcome}",
         text,
         ax,
         alt="The confidence that joint training is ahead, for each robot and algorithm",

@@ -1,7 +1,7 @@
 """The tables, figures and sentences of the three meta-RL notebooks."""
 
 from nbsrc.views.meta_rl.crossover import show_crossover
-from nbsrc.views.meta_rl.full_runs import show_full_runs
+from nbsrc.views.meta_rl.full_runs import show_full_runs, stored_studies
 from nbsrc.views.meta_rl.results import (
     PAIRS,
     describe,
@@ -62,5 +62,6 @@ __all__ = [
     "speed_chart",
     "speeds",
     "standing",
+    "stored_studies",
     "verdict",
 ]

@@ -1,15 +1,47 @@
-"""The runs that have had the paper's whole budget, however few they are."""
+"""The runs that have had the paper's whole budget, and when they take the short ones' place."""
 
 import pandas as pd
 
 from nbsrc.experiments.meta_test import meta_test
-from nbsrc.experiments.orderings import RESCORINGS
-from nbsrc.experiments.results import Study
+from nbsrc.experiments.orderings import RESCORINGS, SEEDS
+from nbsrc.experiments.results import Study, stored, stored_files
 from nbsrc.views.curves import panels, seed_curves
-from nbsrc.views.meta_rl.results import AXES
+from nbsrc.views.meta_rl.results import AXES, comparisons
 from nbsrc.views.style import method_name, name_curves, show, table
 
 RUNS = ["problem", "method"]
+
+
+def promoted(short: Study | None, full: Study | None) -> Study | None:
+    """The short study, but with the full-budget runs of each pair that has all its seeds."""
+    if not full:
+        return short
+    names = comparisons(full.rows)
+    seeds = full.rows.groupby([names, "method"])["seed"].nunique()
+    ready = [
+        name
+        for name, own in seeds.groupby(level=0)
+        if len(own) == 2 and own.min() == own.max() >= SEEDS
+    ]
+    if not ready:
+        return short
+    rows = full.rows[names.isin(ready)]
+    if not short:
+        return Study(rows, full.origin)
+    kept = short.rows[~comparisons(short.rows).isin(ready)]
+    return Study(pd.concat([rows, kept], ignore_index=True), f"{full.origin} {short.origin}")
+
+
+def stored_studies(results: str | None) -> tuple[Study | None, Study | None]:
+    """The study behind Figures 4 and 5, and all the full-budget runs.
+
+    Our runs never take the place of a study in the user's `results` folder.
+    """
+    short, full = (stored(name, RUNS, results) for name in ("meta_rl", "locomotion"))
+    own_short, own_full = (
+        stored_files(name, results) != stored_files(name) for name in ("meta_rl", "locomotion")
+    )
+    return short if own_short and not own_full else promoted(short, full), full
 
 
 def last_returns(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """A.2's figures and verdicts: DRS against MAML, from the rows of sweeps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import pandas as pd
 
@@ -15,25 +15,50 @@ from nbsrc.views.style import method_name, name_curves, percent, show, table
 
 # The methods that the paper compares: DRS and MAML with the same outer step.
 PAIRS = {"ppo": ("drs-ppo", "promp"), "trpo": ("drs-trpo", "trpo-maml")}
+PAIR_OF = {method: pair for pair, methods in PAIRS.items() for method in methods}
 AXES = {"xlabel": "training steps", "ylabel": "return after one update"}
 HEADINGS = {
     "problem": "environment",
     "pair": "pair",
+    "samples": "training steps",
     "lead": "DRS's last lead",
     "confidence": "P(DRS is better)",
     "paper_confidence": "by the paper's formula",
 }
 
 
-def describe(rows: pd.DataFrame) -> str:
-    """How much of the paper's experiment these runs are."""
-    rows = meta_test(rows)
+def comparisons(rows: pd.DataFrame) -> pd.Series:
+    """The comparison that each row is part of, by its family and pair."""
+    return rows["problem"] + " with " + rows["method"].map(PAIR_OF).fillna(rows["method"])
+
+
+def by_length(rows: pd.DataFrame) -> list[pd.DataFrame]:
+    """The rows of the comparisons that had the paper's whole budget, and then the other rows.
+
+    A short race says little about a long one, so the two are never counted together. A part that
+    would be empty is left out.
+    """
+    names = comparisons(rows)
+    whole = names.isin(
+        name
+        for name, own in rows.groupby(names)
+        if own["problem"].iloc[0] in TABLE_1 and against_paper(own)[0] >= 1
+    )
+    return [part for part in (rows[whole], rows[~whole]) if len(part)]
+
+
+def _describe(rows: pd.DataFrame, named: Collection[str]) -> str:
+    """Runs that are all short or all long. The families in `named` are given with their pairs."""
     sizes = rows.groupby("problem", sort=False).agg(
         {"samples": "max", "tasks": "min", "seed": "nunique"}
     )
+    methods = rows.groupby("problem")["method"].unique()
+    sizes = sizes.rename(
+        {name: f"{name} ({', '.join(map(method_name, methods.get(name, [])))})" for name in named}
+    )
     text = " ".join(
         f"{', '.join(own.index)}: {seeds} seed{'s' * (seeds != 1)} of {steps:,.0f} steps, with "
-        f"{tasks:.0f} test tasks at each checkpoint."
+        f"{tasks:,.0f} test tasks at each checkpoint."
         for (steps, tasks, seeds), own in sizes.groupby(list(sizes), sort=False)
     )
     if (in_paper := rows[rows["problem"].isin(TABLE_1)]).empty:
@@ -43,6 +68,13 @@ def describe(rows: pd.DataFrame) -> str:
         f"{text} That is at least **{percent(share)} of the paper's budget**. "
         f"Settings that differ from its own: {claims.in_words(departures) or 'none'}."
     )
+
+
+def describe(rows: pd.DataFrame) -> str:
+    """How much of the paper's experiment these runs are."""
+    first, *others = parts = by_length(meta_test(rows))
+    in_both = {name for part in others for name in part["problem"]} & set(first["problem"])
+    return " ".join(_describe(part, in_both) for part in parts)
 
 
 def describe_study(study: Study) -> str:
@@ -134,6 +166,10 @@ def show_last_leads(rows: pd.DataFrame) -> None:
 
 def standing(rows: pd.DataFrame) -> str:
     """How long these runs were, and how often DRS ends ahead in them."""
+    return " ".join(map(_standing, by_length(rows)))
+
+
+def _standing(rows: pd.DataFrame) -> str:
     leads, names = last_leads(rows), rows["problem"].unique()
     where = names[0] if len(names) == 1 else f"{len(names)} families of tasks"
     text = (
