@@ -24,12 +24,13 @@ def cores() -> int:
 
 
 def hardware() -> str:
-    """The processor, in words."""
+    """The processor in words, and the GPU if this process has used it."""
     import torch  # Here, so that the processes that only drive a notebook go without it.
 
     capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)  # New in torch 2.11.
     name = capabilities().get("cpu_name") or platform.processor() or "An unnamed processor"
-    return f"{name} ({platform.machine()}), {cores()} cores"
+    gpu = f", with {torch.cuda.get_device_name()}" if torch.cuda.is_initialized() else ""
+    return f"{name} ({platform.machine()}), {cores()} cores{gpu}"
 
 
 def _end_with(parent: int) -> None:

@@ -31,24 +31,40 @@ from nbsrc.runs.recipe import find_problem, run_name
 Block = dict[str, Any]
 
 
+def named_runs(grids: list[Block]) -> dict[str, Block]:
+    """The runs by name, in the order of their seeds. Each has the evaluations of all its grids."""
+    runs: dict[str, Block] = {}
+    recipes = [(*expand([run]), run) for run in single_runs(grids)]
+    for recipe, run in sorted(recipes, key=lambda pair: pair[0].seed):
+        name = run_name(recipe.identity(recipe.learner()))
+        earlier = runs[name]["evaluate"] if name in runs else []
+        runs[name] = run | {"evaluate": earlier + run["evaluate"]}
+    return runs
+
+
 def runs_left(file: Path, table: Path) -> dict[str, Block]:
-    """The file's runs that the table lacks, by name and in the order of their seeds.
+    """The file's runs that the table lacks.
 
     A run's name holds a digest of its code and settings. So a name in the table that the file does
     not give means that the new runs could not be averaged with the old.
     """
-    grids, named = read(file), []
+    grids = read(file)
     check_table_path(table, owner(grids, file))
-    for run in single_runs(grids):
-        [recipe] = expand([run])
-        named.append((recipe.seed, run_name(recipe.identity(recipe.learner())), run))
-    runs = {name: run for _, name, run in sorted(named, key=lambda each: each[0])}
-    done = set(read_table(table)["run"]) if table.exists() else set()
+    runs = named_runs(grids)
+    if not (table.exists() and (record := read_record(table))):
+        return runs
+    done = set(read_table(table)["run"])
     if foreign := sorted(done - set(runs)):
-        commit = (read_record(table) or {}).get("commit") or "unknown"
+        commit = record.get("commit") or "unknown"
         raise nbsrc.BadInput(
             f"{table} holds {foreign[0]}, which this code does not make from {file}. "
             f"Go on from the commit that made the table ({commit}), or move the table away."
+        )
+    scored = named_runs(record["sweep"])
+    if changed := sorted(n for n in done if runs[n]["evaluate"] != scored[n]["evaluate"]):
+        raise nbsrc.BadInput(
+            f"{file} no longer asks for the evaluations that {table} holds of {changed[0]}. "
+            "Restore them, or move the table away to score its runs again."
         )
     return {name: run for name, run in runs.items() if name not in done}
 
@@ -85,7 +101,8 @@ def main(files: list[Path], out: Path, tables: Path, workers: int | None) -> Non
         raise click.ClickException(str(error)) from None
     problems = [find_problem(run["problem"]) for *_, run in left]
     failures = 0
-    with processes(workers or default_processes("auto", problems)) as pool:
+    default = default_processes("auto", problems)  # Finds the GPU too, for the table to name it.
+    with processes(workers or default) as pool:
         jobs = {pool.submit(train_and_score, run, out): (file, name) for file, name, run in left}
         for job in as_completed(jobs):
             (file, name), rows = jobs[job], job.result()
@@ -94,7 +111,8 @@ def main(files: list[Path], out: Path, tables: Path, workers: int | None) -> Non
                 click.echo(f"{name} failed, and stays out of its table: {errors.iloc[0]}")
             else:
                 add(rows, table_of[file], file)
-                click.echo(f"{name} is in {table_of[file].name}")
+                note = ", and it diverged" if (rows["status"] == "diverged").any() else ""
+                click.echo(f"{name} is in {table_of[file].name}{note}")
     if failures:
         raise click.ClickException(f"{failures} of {len(left)} runs failed.")
 

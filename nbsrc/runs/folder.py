@@ -15,7 +15,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -36,7 +36,14 @@ CHANGED = "it is not as the run wrote it"
 
 State = dict[str, Any]
 
-_version = cache(version)  # Reading a package's metadata takes longer than a small run's step.
+
+@cache  # Reading a package's metadata takes longer than a small run's step.
+def _version(package: str) -> str | None:
+    """None if it is not installed. Images need no simulator, and a clone runs as it is."""
+    try:
+        return version(package)
+    except PackageNotFoundError:
+        return None
 
 
 def provenance() -> dict[str, Any]:

@@ -74,6 +74,11 @@ def method_name(method: str) -> str:
     return METHODS[method][0] if method in METHODS else method
 
 
+def count(number: int, thing: str) -> str:
+    """'1 seed' or '3 seeds'."""
+    return f"{number:,} {thing}{'s' * (number != 1)}"
+
+
 def percent(share: float) -> str:
     """A share to two significant digits, so that a small one never reads as 0%."""
     return f"{np.format_float_positional(100 * share, 2, fractional=False, trim='-')}%"

@@ -283,7 +283,9 @@ if shapes := table_4.by_size(kept):
 # the differences within each seed.
 
 # %%
-if shown is not None:
+if shown is not None and "Uniform MAML" not in set(shown["variant"]):
+    notebook.say("These runs do not yet include Uniform MAML, so they cannot part the two.")
+elif shown is not None:
     for column in ("Train worst", "Train weighted", "Test worst", "Test mean"):
         if words := image_text.credit(shown, column):
             notebook.say(f"**{column}.** {words}")

@@ -14,8 +14,9 @@
 # policy to all the tasks, and Gao & Sener call it *domain randomised search*, DRS. They find
 # (Appendix A.2, Figures 4 and 5) that DRS is ahead throughout where the physics varies. Where only
 # the reward varies, DRS leads early and MAML may catch up. Their *budget* is 320 million simulator
-# steps or more for each run. Our default runs are far shorter, so they show how the race starts and
-# cannot say how it ends. We also ask how much hangs on $\alpha$, the size of MAML's adapting step.
+# steps or more for each run. Shorter runs, such as this page's live ones, show how the race starts
+# and cannot say how it ends. We also ask how much hangs on $\alpha$, the size of MAML's adapting
+# step.
 #
 # **What this assumes.** You have read [Start here](../start_here.ipynb), and know what a confidence
 # interval is. [A.1](A1_meta_rl_setup.ipynb) explains the algorithms and the statistics in full, and
@@ -155,9 +156,11 @@ meta_rl.show_maps(live.rows)
 study, full = meta_rl.stored_studies(given.results)
 if study:
     notebook.say(meta_rl.describe_study(study))
-    meta_rl.show_curves(study.rows, ["ppo"], "The paper's Figure 4: DRS+PPO against ProMP.")
-    meta_rl.show_curves(study.rows, ["trpo"], "The paper's Figure 5: DRS+TRPO against TRPO-MAML.")
-    meta_rl.show_maps(study.rows)
+    for rows in meta_rl.by_length(study.rows):  # Runs of the paper's length first, then short ones.
+        notebook.say(meta_rl.describe(rows))
+        meta_rl.show_curves(rows, ["ppo"], "The paper's Figure 4: DRS+PPO against ProMP.")
+        meta_rl.show_curves(rows, ["trpo"], "The paper's Figure 5: DRS+TRPO against TRPO-MAML.")
+        meta_rl.show_maps(rows)
 else:
     notebook.say("No study is stored. The files `sweeps/study/meta_rl-*.yaml` make one.")
 

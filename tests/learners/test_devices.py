@@ -6,6 +6,7 @@ from torch import nn
 
 import nbsrc
 from nbsrc.learners import devices
+from nbsrc.machine import hardware
 
 OMNIGLOT, SINUSOID, ROBOT = (
     nbsrc.PROBLEMS[k] for k in ("omniglot", "sinusoid", "HopperRandParams")
@@ -27,6 +28,13 @@ def broken_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda.random, "_lazy_init", start)
     monkeypatch.setattr(devices, "cores", lambda: 8)
     return attempts
+
+
+def test_results_name_the_gpu_only_once_it_has_been_used(broken_gpu, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Some GPU")
+    assert hardware().endswith(" cores")
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    assert hardware().endswith(" cores, with Some GPU")
 
 
 @pytest.mark.parametrize("device", ["cpu", "auto"])

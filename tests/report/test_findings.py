@@ -66,12 +66,12 @@ def test_the_answer_on_the_worst_task_turns_when_the_methods_trade_places(asked,
 
 
 def test_the_answer_on_maml_turns_with_the_returns_and_says_when_runs_are_short(asked, tmp_path):
-    cheetah, hopper = table("crossover"), table("meta_rl-hopper")
+    cheetah, walker = table("crossover"), table("meta_rl-walker-vel")
     cheetah["mean"] -= 1000 * (cheetah["method"] == "promp")
     cheetah.to_csv(tmp_path / "crossover.csv", index=False)
-    hopper["mean"] -= 1e6 * hopper["method"].str.startswith("drs")
-    hopper["iterations"] = 10**6  # Longer than the paper's.
-    hopper.to_csv(tmp_path / "meta_rl.csv", index=False)
+    walker["mean"] -= 1e6 * walker["method"].str.startswith("drs")
+    walker["iterations"] = 10**6  # Longer than the paper's.
+    walker.to_csv(tmp_path / "meta_rl.csv", index=False)
     found = by_name(worth_it.findings(str(tmp_path)))
     assert found["maml_or_joint"].headline.startswith("Not in these runs")
     assert "behind tuned joint training in 3 of 3" in found["maml_or_joint"].text

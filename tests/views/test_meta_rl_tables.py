@@ -1,6 +1,7 @@
 """A.2's tables, on returns that are planted in a real sweep's rows."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -50,5 +51,8 @@ def test_the_sentence_counts_only_what_is_sure_and_owns_up_to_short_runs(rows, m
     assert "ahead of DRS in 1, and behind it in 0" in text
     one_seed = show_what_varies(rows[rows["seed"] == 1], {CHEETAH: "goal"})
     assert "helps in 0 of 1" in one_seed and "adds" not in one_seed
+    longer = rows.assign(problem="Walker2DRandVel", setup=rows["setup"] + "+", iterations=10**9)
+    both = show_what_varies(pd.concat([rows, longer]), {CHEETAH: "goal", "Walker2DRandVel": "goal"})
+    assert both.count("helps in 1 of 1") == 2 and both.index("full-length") < both.index("short")
     alone = show_what_varies(rows[rows["method"] == "promp"], {CHEETAH: "goal"})
     assert alone.startswith("No environment")

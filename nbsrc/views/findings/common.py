@@ -8,16 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from nbsrc.report.overview import Finding
+from nbsrc.views.style import count
 
 
 def axes(height: float = 2.7) -> Axes:
     """One small panel."""
     return plt.subplots(figsize=(5, height))[1]
-
-
-def count(number: int, thing: str) -> str:
-    """'1 seed' or '3 seeds'."""
-    return f"{number:,} {thing}{'s' * (number != 1)}"
 
 
 def steps(number: float) -> str:

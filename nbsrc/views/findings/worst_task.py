@@ -13,9 +13,9 @@ from nbsrc.experiments.results import against_paper, stored
 from nbsrc.experiments.statistics import mean_interval
 from nbsrc.report.overview import Finding
 from nbsrc.views import sinusoid
-from nbsrc.views.findings.common import axes, count, finding, repeats, signed, steps
+from nbsrc.views.findings.common import axes, finding, repeats, signed, steps
 from nbsrc.views.meta_rl.robust import last_rows_by_group, mean_and_worst
-from nbsrc.views.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, SKY, line, name_curves
+from nbsrc.views.style import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, SKY, count, line, name_curves
 
 J1 = "robust/J1_sinusoid"
 MARKS = [("o", PURPLE), ("^", ORANGE), ("s", GREY)]  # For each number of shots.

@@ -10,11 +10,11 @@ from nbsrc.experiments.statistics import CONFIDENCE, mean_interval
 from nbsrc.problems.rl_catalog import TABLE_1
 from nbsrc.report.overview import Finding
 from nbsrc.views.curves import seed_curves
-from nbsrc.views.findings.common import axes, count, finding, length, repeats, signed, steps
+from nbsrc.views.findings.common import axes, finding, length, repeats, signed, steps
 from nbsrc.views.meta_rl.crossover import with_settings
 from nbsrc.views.meta_rl.full_runs import stored_studies
 from nbsrc.views.meta_rl.results import by_length, last_leads
-from nbsrc.views.style import BLUE, GREY, RED, SKY, line, name_curves
+from nbsrc.views.style import BLUE, GREY, RED, SKY, count, line, name_curves
 
 A2 = "tradeoff/A2_meta_rl_results"
 NAMES = {"drs-ppo": "Joint training", "promp": "MAML"}
@@ -69,8 +69,8 @@ def _cheetah(rows: pd.DataFrame) -> pd.DataFrame:
 def _joint_ahead(leads: pd.DataFrame, share: float) -> str:
     return (
         f"With the paper's rates and {'a small' if share < 1 else 'its whole'} budget, joint "
-        f"training is ahead in **{(leads['lead'] > 0).sum()} of {len(leads)}** comparisons on "
-        "robots."
+        f"training is ahead in **{(leads['lead'] > 0).sum()} of {len(leads)}** "
+        f"comparison{'s' * (len(leads) > 1)} on robots."
     )
 
 
@@ -134,8 +134,8 @@ def at_the_papers_rates(leads: pd.DataFrame, shares: list[float]) -> Finding:
         f"makes half as many updates. We compared the two on "
         f"{count(leads['problem'].nunique(), 'simulated robot problem')}, with {algorithms} for "
         f"reinforcement learning ({' and '.join(pairs)}). Joint training ends ahead in "
-        f"**{ahead} of {total}** comparisons. We are 95% sure of its lead in {sure[0] or 'none'}, "
-        f"and of MAML's in {sure[1] or 'none'}."
+        f"**{ahead} of {total}** comparison{'s' * (total > 1)}. We are 95% sure of its lead in "
+        f"{sure[0] or 'none'}, and of MAML's in {sure[1] or 'none'}."
     )
     basis = f"The runs are {length(max(shares))}"
     basis += " or less." if short and len(set(shares)) > 1 else "."

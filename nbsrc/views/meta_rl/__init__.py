@@ -4,6 +4,7 @@ from nbsrc.views.meta_rl.crossover import show_crossover
 from nbsrc.views.meta_rl.full_runs import show_full_runs, stored_studies
 from nbsrc.views.meta_rl.results import (
     PAIRS,
+    by_length,
     describe,
     describe_study,
     settled,
@@ -35,6 +36,7 @@ from nbsrc.views.meta_rl.what_varies import show_what_varies
 
 __all__ = [
     "PAIRS",
+    "by_length",
     "describe",
     "describe_study",
     "effects",

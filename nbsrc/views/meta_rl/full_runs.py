@@ -18,11 +18,7 @@ def promoted(short: Study | None, full: Study | None) -> Study | None:
         return short
     names = comparisons(full.rows)
     seeds = full.rows.groupby([names, "method"])["seed"].nunique()
-    ready = [
-        name
-        for name, own in seeds.groupby(level=0)
-        if len(own) == 2 and own.min() == own.max() >= SEEDS
-    ]
+    ready = [name for name, own in seeds.groupby(level=0) if len(own) == 2 and own.min() >= SEEDS]
     if not ready:
         return short
     rows = full.rows[names.isin(ready)]

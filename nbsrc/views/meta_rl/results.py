@@ -1,6 +1,6 @@
 """A.2's figures and verdicts: DRS against MAML, from the rows of sweeps."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
@@ -11,7 +11,7 @@ from nbsrc.experiments.results import Study, against_paper
 from nbsrc.experiments.statistics import compile_seeds, drs_lead
 from nbsrc.problems.rl_catalog import TABLE_1
 from nbsrc.views.curves import bands, confidence_maps, panels, seed_curves
-from nbsrc.views.style import method_name, name_curves, percent, show, table
+from nbsrc.views.style import count, method_name, name_curves, percent, show, table
 
 # The methods that the paper compares: DRS and MAML with the same outer step.
 PAIRS = {"ppo": ("drs-ppo", "promp"), "trpo": ("drs-trpo", "trpo-maml")}
@@ -47,17 +47,14 @@ def by_length(rows: pd.DataFrame) -> list[pd.DataFrame]:
     return [part for part in (rows[whole], rows[~whole]) if len(part)]
 
 
-def _describe(rows: pd.DataFrame, named: Collection[str]) -> str:
-    """Runs that are all short or all long. The families in `named` are given with their pairs."""
+def describe(rows: pd.DataFrame) -> str:
+    """How much of the paper's experiment these runs are."""
+    rows = meta_test(rows)
     sizes = rows.groupby("problem", sort=False).agg(
         {"samples": "max", "tasks": "min", "seed": "nunique"}
     )
-    methods = rows.groupby("problem")["method"].unique()
-    sizes = sizes.rename(
-        {name: f"{name} ({', '.join(map(method_name, methods.get(name, [])))})" for name in named}
-    )
     text = " ".join(
-        f"{', '.join(own.index)}: {seeds} seed{'s' * (seeds != 1)} of {steps:,.0f} steps, with "
+        f"{', '.join(own.index)}: {count(seeds, 'seed')} of {steps:,.0f} steps, with "
         f"{tasks:,.0f} test tasks at each checkpoint."
         for (steps, tasks, seeds), own in sizes.groupby(list(sizes), sort=False)
     )
@@ -70,17 +67,10 @@ def _describe(rows: pd.DataFrame, named: Collection[str]) -> str:
     )
 
 
-def describe(rows: pd.DataFrame) -> str:
-    """How much of the paper's experiment these runs are."""
-    first, *others = parts = by_length(meta_test(rows))
-    in_both = {name for part in others for name in part["problem"]} & set(first["problem"])
-    return " ".join(_describe(part, in_both) for part in parts)
-
-
 def describe_study(study: Study) -> str:
-    """Where a stored study comes from, its size, and which of the paper's families it lacks."""
+    """Where a stored study comes from, and which of the paper's families it lacks."""
     absent = ", ".join(name for name in TABLE_1 if name not in set(study.rows["problem"]))
-    return f"{study.origin} {describe(study.rows)} Not in this study: {absent or 'none'}."
+    return f"{study.origin} Not in this study: {absent or 'none'}."
 
 
 def show_curves(rows: pd.DataFrame, pairs: Sequence[str], text: str) -> None:
@@ -96,7 +86,7 @@ def show_curves(rows: pd.DataFrame, pairs: Sequence[str], text: str) -> None:
     ahead = sum(
         drs_lead(own, *PAIRS[pair])["lead"].iloc[-1] > 0 for (_, pair), own in cells.items()
     )
-    title = f"DRS ends ahead in {ahead} of {len(cells)} panels"
+    title = f"DRS ends ahead in {ahead} of {count(len(cells), 'panel')}"
     figure, axes = panels([name for name, _ in cells], title)
     for ax, own in zip(axes, cells.values(), strict=True):
         bands(compile_seeds(own, ["method", "samples"]), seed_curves(own, "samples", "mean", ax))
@@ -174,7 +164,8 @@ def _standing(rows: pd.DataFrame) -> str:
     where = names[0] if len(names) == 1 else f"{len(names)} families of tasks"
     text = (
         f"After up to {rows['samples'].max():,.0f} simulator steps on {where}, joint training is "
-        f"ahead of MAML in **{(leads['lead'] > 0).sum()} of {len(leads)}** comparisons."
+        f"ahead of MAML in **{(leads['lead'] > 0).sum()} of {len(leads)}** "
+        f"comparison{'s' * (len(leads) > 1)}."
     )
     if leads["confidence"].isna().all():
         return f"{text} One seed cannot say how much of that is luck."
@@ -186,8 +177,9 @@ def _standing(rows: pd.DataFrame) -> str:
 
 def settled(verdicts: Sequence[claims.Claim]) -> str:
     """How many of the paper's orderings have a verdict."""
-    count = sum(claim.verdict in ("agrees", "differs") for claim in verdicts)
+    decided = sum(claim.verdict in ("agrees", "differs") for claim in verdicts)
     return (
         f"The paper states {len(verdicts)} orderings of the two methods. Each needs runs of its "
-        f"full length, and {count or 'none'} of them {'are' if count > 1 else 'is'} settled here."
+        f"full length, and {decided or 'none'} of them {'are' if decided > 1 else 'is'} settled "
+        "here."
     )

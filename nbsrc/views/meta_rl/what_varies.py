@@ -9,7 +9,7 @@ from nbsrc.experiments.meta_test import meta_test
 from nbsrc.experiments.results import against_paper
 from nbsrc.experiments.statistics import mean_interval, welch_interval
 from nbsrc.views.meta_rl.results import PAIRS
-from nbsrc.views.style import method_name, percent, table
+from nbsrc.views.style import count, method_name, percent, table
 
 
 def _benefit(rows: pd.DataFrame, drs: str, maml: str) -> dict[str, object]:
@@ -38,7 +38,7 @@ def benefits(rows: pd.DataFrame, varies: Mapping[str, str]) -> pd.DataFrame:
     return pd.DataFrame(found)
 
 
-def _sentence(kind: str, own: pd.DataFrame) -> str:
+def _sentence(kind: str, short: bool, own: pd.DataFrame) -> str:
     helps, ahead, behind = (
         sum(interval.sign == sign for interval in own[column])
         for column, sign in [("update", 1), ("lead", 1), ("lead", -1)]
@@ -46,8 +46,9 @@ def _sentence(kind: str, own: pd.DataFrame) -> str:
     shares = (own["update"].map(lambda update: update.estimate) / own["gain"]).dropna()
     span = " to ".join(dict.fromkeys(map(percent, [shares.min(), shares.max()])))
     return (
-        f"**Where the {kind} varies**, MAML's update surely helps in {helps} of {len(own)} "
-        f"comparisons{f', and adds {span} of what training gains' if len(shares) else ''}. "
+        f"**Where the {kind} varies**, in {'short' if short else 'full-length'} runs, MAML's "
+        f"update surely helps in {helps} of {count(len(own), 'comparison')}"
+        f"{f', and adds {span} of what training gains' if len(shares) else ''}. "
         f"MAML surely ends ahead of DRS in {ahead}, and behind it in {behind}."
     )
 
@@ -74,10 +75,14 @@ def show_what_varies(rows: pd.DataFrame, varies: Mapping[str, str]) -> str:
         "mean of MAML's and DRS's, and is left blank unless it is surely above 0.",
         3,
     )
-    sentences = [_sentence(str(kind), own) for kind, own in found.groupby("varies", sort=False)]
-    if short := (found["share"] < 1).sum():
+    found = found.assign(short=found["share"] < 1).sort_values("short", kind="stable")
+    sentences = [
+        _sentence(str(kind), bool(short), own)
+        for (short, kind), own in found.groupby(["short", "varies"], sort=False)
+    ]
+    if found["short"].any():
         sentences.append(
-            f"In {short} of the {len(found)} comparisons the runs are shorter than the paper's. "
-            "Those show only the start of training, and cannot test its suggestion."
+            "Runs that are shorter than the paper's show only the start of training, and cannot "
+            "test its suggestion."
         )
     return " ".join(sentences)
