@@ -30,7 +30,7 @@ RULES: dict[str, Rule] = {name: setting.rule for name, setting in SETTINGS.items
     "split": one_of("train", "validation", "test"),
     "updates": whole(0, 1_000),
     "device": one_of("auto", "cpu", "cuda"),
-    "optimizer": one_of("sgd", "adam"),
+    "optimizer": one_of("sgd", "adam", "carried-adam"),
     "trials": whole(1, 10_000_000),
 }
 

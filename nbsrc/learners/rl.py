@@ -15,7 +15,7 @@ from nbsrc.determinism import generator, threads, torch_seeded
 from nbsrc.kernels.baseline import tiled_regressors
 from nbsrc.kernels.tanh_network import TiledNetwork
 from nbsrc.learners.learner import BatchLearner
-from nbsrc.methods.adam import adam_start, adam_step
+from nbsrc.methods.adam import Moments, adam_start, adam_step
 from nbsrc.methods.advantages import Regressors, Steps, regressors, with_advantages
 from nbsrc.methods.batch import Batch
 from nbsrc.methods.episodes import Episodes
@@ -160,12 +160,14 @@ class RLLearner(BatchLearner):
         tasks: list[Any],
         updates: int,
         alpha: float,
-        optimizer: str,
+        moments: Moments | None,
         *stream: Any,
     ) -> Iterator[tuple[Params, Episodes]]:
-        """The tasks' policies and episodes after 0, 1, …, `updates` updates."""
-        params = per_task(params, len(tasks))
-        moments, settings = adam_start(params), self.test_settings(alpha)
+        """The tasks' policies and episodes after 0, 1, …, `updates` updates.
+
+        Given Adam's `moments` for these tasks, the updates are Adam's, and they change the moments.
+        """
+        params, settings = per_task(params, len(tasks)), self.test_settings(alpha)
         for update in range(updates + 1):
             learning = update < updates and (alpha > 0 or not self.method.adapts_by_gradient_step)
             rng = generator(self.seed, *stream, update)
@@ -173,7 +175,7 @@ class RLLearner(BatchLearner):
             yield params, episodes
             if learning:
                 steps = self._steps(episodes, params)
-                if optimizer == "adam":
+                if moments:
                     params = adam_step(
                         params, policy_gradients(steps, self.parallel_map), moments, alpha
                     )
@@ -213,12 +215,21 @@ class RLLearner(BatchLearner):
         episodes: int | None = None,
         physics: str | None = None,
     ) -> pd.DataFrame:
-        """The meta-test. Every task starts from `params`, and with its own fresh Adam if asked."""
+        """The meta-test. Every task starts from `params`.
+
+        With "adam", each task has a fresh Adam. With "carried-adam", as in the authors' code, the
+        tasks come one by one, and each inherits the moments that those before it have left.
+        """
         chosen, frames = self.test_tasks(split, tasks, episodes), []
+        carried = optimizer == "carried-adam"
+        at_once = 1 if carried else self.settings.M
+        moments = adam_start(per_task(params, 1)) if carried else None
         with self._on(physics) as learner:
-            for start in range(0, len(chosen), self.settings.M):
-                names, some = map(list, zip(*chosen[start : start + self.settings.M], strict=True))
-                stages = learner._updated(params, some, updates[-1], alpha, optimizer, split, start)
+            for start in range(0, len(chosen), at_once):
+                names, some = map(list, zip(*chosen[start : start + at_once], strict=True))
+                if optimizer == "adam":
+                    moments = adam_start(per_task(params, len(some)))
+                stages = learner._updated(params, some, updates[-1], alpha, moments, split, start)
                 for update, (_, sampled) in enumerate(stages):
                     scores = {"task": names, "updates": update} | sampled.scores()
                     frames += [pd.DataFrame(scores)] if update in updates else []
@@ -243,5 +254,5 @@ class RLLearner(BatchLearner):
     def adapt(self, params: Params, task: Any, updates: int, alpha: float) -> AdaptedPolicy:
         """Adapt to one task as the meta-test does."""
         tasks = [self.problem.check_task(task)]
-        *_, (adapted, _) = self._updated(params, tasks, updates, alpha, "sgd", "adapt")
+        *_, (adapted, _) = self._updated(params, tasks, updates, alpha, None, "adapt")
         return AdaptedPolicy(self.problem, {name: value[0] for name, value in adapted.items()})

@@ -182,7 +182,7 @@ class Run:
             metric: For a supervised problem, another measure than its own, as in `compare`.
             guard: Whether a step that raises the support's loss is shortened. For a table it is.
             **options: `episodes`, the fresh attempts that a task's score averages, and in RL
-                `optimizer="adam"`.
+                `optimizer`, which is "sgd", "adam" or "carried-adam".
 
         Returns:
             A row of task, updates and score for each pair.

@@ -7,4 +7,4 @@ evaluate:
   - {name: test}
   - {name: updates, every: 5, updates: 5}
   - {name: mujoco, at: last, physics: mujoco}
-  - {name: adam, at: last, optimizer: adam}
+  - {name: adam, at: last, optimizer: carried-adam, updates: 5}

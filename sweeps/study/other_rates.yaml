@@ -8,7 +8,7 @@
     - {name: test}
     - {name: choice, at: last, split: [validation, test], alpha: [0.01, 0.1]}
     - {name: mujoco, at: last, physics: mujoco}
-    - {name: adam, at: last, optimizer: adam}
+    - {name: adam, at: last, optimizer: carried-adam, updates: 5}
   method: promp
   lr: 1e-3
   alpha: 0.1

@@ -1,8 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 
 import nbsrc
+from nbsrc.learners import rl
 from nbsrc.parameters import ROBOTS
 from nbsrc.runs.recipe import resolve
 
@@ -78,6 +80,32 @@ def test_a_fresh_adam_step_differs_from_a_plain_one_after_the_same_start(train):
     assert plain[0].equals(adam[0])
     assert not np.isclose(plain[1], adam[1]).any()
     assert plain[[0, 1]].equals(scores(run, updates=1))
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "carried-adam"])
+def test_adams_test_time_steps_are_torchs_with_one_optimiser_for_each_task_or_for_all(
+    train, monkeypatch, optimizer
+):
+    run, steps, step = train("PointNavigation", "promp", preset="smoke", M=1), [], rl.adam_step
+
+    def recorded(params, slopes, *rest):
+        steps.append((params, slopes, step(params, slopes, *rest)))
+        return steps[-1][-1]
+
+    monkeypatch.setattr(rl, "adam_step", recorded)
+    run.evaluate(tasks=3, updates=2, alpha=0.01, optimizer=optimizer, workers=1)
+    assert len(steps) == 3 * 2
+    start = steps[0][0]
+    weights = {name: value.clone() for name, value in start.items()}
+    for number, (_, slopes, ours) in enumerate(steps):
+        if number == 0 or (number % 2 == 0 and optimizer == "adam"):
+            theirs = torch.optim.Adam(weights.values(), 0.01)
+        for name, weight in weights.items():
+            if number % 2 == 0:  # A new task starts from the trained policy.
+                weight.copy_(start[name])
+            weight.grad = slopes[name].contiguous()
+        theirs.step()
+        torch.testing.assert_close(ours, weights)
 
 
 @pytest.mark.parametrize("method", METHODS)

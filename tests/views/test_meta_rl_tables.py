@@ -18,7 +18,7 @@ CHEETAH = "HalfCheetahRandVel"
 @pytest.fixture(scope="module")
 def rows(tmp_path_factory):
     """The full study's evaluations. Training adds 100, and each update 1 to DRS and 20 to MAML."""
-    [grid] = read(shipped("sweeps") / "study" / "locomotion-cheetah.yaml")
+    grid, _ = read(shipped("sweeps") / "study" / "locomotion-cheetah.yaml")
     grid |= {"preset": "smoke", "seed": [1, 2, 3], "method": ["drs-ppo", "promp"]}
     grid["evaluate"] = [way | {"every": 1} for way in grid["evaluate"]]
     rows = nbsrc.sweep(grid, out=tmp_path_factory.mktemp("runs"), workers=1, progress=False)

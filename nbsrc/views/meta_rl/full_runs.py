@@ -46,7 +46,8 @@ def last_returns(rows: pd.DataFrame) -> pd.DataFrame:
     tested, most = meta_test(rows), int(rows["updates"].max())
     ways = {"before updating": tested.query("updates == 0")}
     ways |= {"after one update": tested.query("updates == 1")}
-    ways |= {f"after {most}": rows[rows["updates"] == most]} if most > 1 else {}
+    if most > 1:
+        ways[f"after {most}"] = meta_test(rows, most).query("updates == @most")
     for name, how in RESCORINGS.items():
         ways[f"after one, {how}"] = rows[(rows["evaluation"] == name) & (rows["updates"] == 1)]
     means = {way: own.groupby(RUNS)["mean"].mean() for way, own in ways.items() if len(own)}
@@ -69,5 +70,6 @@ def show_full_runs(study: Study) -> None:
             columns={"problem": "environment"}
         ),
         "The mean return at the last checkpoint. The runs use our own simulator of MuJoCo's "
-        "equations, and a plain gradient step at test time. The authors' code takes an Adam step.",
+        "equations, and a plain gradient step at test time. The authors' code takes an Adam step, "
+        "and carries Adam's moments from each task to the next.",
     )
