@@ -368,7 +368,9 @@ explore(
 # 21 *checkpoints*. At each it draws 1,000 test tasks, and scores each after 0 to 5 updates.
 # The supplement describes the update as the inner step. The authors' code takes an Adam step
 # instead, and a fresh Adam step moves *every* weight by about the rate, however small its gradient.
-# At one rate, the two should behave very differently.
+# At one rate, the two should behave very differently. The authors' Adam is gentler than the fresh
+# one below, since it keeps its running averages from each test task to the next. That is
+# `optimizer="carried-adam"`, with which A.2 checks its verdicts.
 
 # %% tags=["your-run"]
 tried = [("sgd", trained_alpha), ("adam", trained_alpha), ("adam", trained_alpha / 30)]

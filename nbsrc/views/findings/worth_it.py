@@ -11,7 +11,7 @@ from nbsrc.problems.rl_catalog import TABLE_1
 from nbsrc.report.overview import Finding
 from nbsrc.views.curves import seed_curves
 from nbsrc.views.findings.common import axes, finding, length, repeats, signed, steps
-from nbsrc.views.meta_rl.crossover import with_settings
+from nbsrc.views.meta_rl.crossover import CHEETAH, with_settings
 from nbsrc.views.meta_rl.full_runs import stored_studies
 from nbsrc.views.meta_rl.results import by_length, last_leads
 from nbsrc.views.style import BLUE, GREY, RED, SKY, count, line, name_curves
@@ -34,15 +34,18 @@ def findings(results: str | None) -> list[Finding]:
     """The short answer, and then the findings behind it."""
     robots, _ = stored_studies(results)
     cheetah = stored("crossover", ["method", "lr", "alpha"], results)
-    found, openings = [], []
+    found, openings, wins_in_the_end = [], [], False
     for rows in by_length(robots.rows) if robots else []:
         if len(leads := _leads(rows)):
             compared = rows[rows["problem"].isin(leads["problem"])]
             shares = [against_paper(own)[0] for _, own in compared.groupby("problem")]
             openings.append(_joint_ahead(leads, min(shares)))
             found.append(at_the_papers_rates(leads, shares))
+            promp = leads[(leads["problem"] == CHEETAH) & (leads["pair"] == "PPO")]
+            wins_in_the_end |= min(shares) >= 1 and (promp["confidence"] < 1 - CONFIDENCE).any()
     if cheetah and len(tested := _cheetah(cheetah.rows)):
-        found = [answer(tested, " ".join(openings)), *found, what_a_step_is_worth(tested)]
+        short_answer = answer(tested, " ".join(openings), wins_in_the_end)
+        found = [short_answer, *found, what_a_step_is_worth(tested)]
     return [*found, enough_tasks()]
 
 
@@ -78,15 +81,19 @@ def _basis(rows: pd.DataFrame) -> str:
     return repeats(rows["seed"].nunique(), against_paper(rows)[0])
 
 
-def answer(tested: pd.DataFrame, opening: str) -> Finding:
-    """Each method at its best setting on the cheetah, whose tasks need different behaviour."""
+def answer(tested: pd.DataFrame, opening: str, wins_in_the_end: bool) -> Finding:
+    """Each method at its best setting on the cheetah, whose tasks need different behaviour.
+
+    `wins_in_the_end` says that MAML surely wins there untuned, given the paper's whole budget.
+    """
     once = tested.query("best and updates == 1")
     ends = once.query("samples == samples.max()").pivot_table("mean", "seed", "method").dropna()
     lead = ends["promp"] - ends["drs-ppo"]
     wins = lead.mean() > 0
+    ways = ["tune its learning rates"] * bool(wins) + ["train for long"] * bool(wins_in_the_end)
     headline = (
-        "When tasks need different behaviour, and you tune its learning rates."
-        if wins
+        f"When tasks need different behaviour, and you {' or '.join(ways)}."
+        if ways
         else "Not in these runs, even where tasks need different behaviour."
     )
     text = (
@@ -177,7 +184,8 @@ def what_a_step_is_worth(tested: pd.DataFrame) -> Finding:
     rival = best.loc["drs-ppo"]
     above = maml[1] > rival[1]
     if above.any() and not above.all():
-        headline = "Whether MAML wins depends on its learning rates"
+        opening = "In short runs, whether" if against_paper(last)[0] < 1 else "Whether"
+        headline = f"{opening} MAML wins depends on its learning rates"
     else:
         headline = f"MAML ends {'ahead' if above.all() else 'behind'} at every rate that we tried"
     seeds = last.query("best and updates == 1").pivot_table("mean", "seed", "method").dropna()
