@@ -94,9 +94,16 @@ def show_curves(rows: pd.DataFrame, pairs: Sequence[str], text: str) -> None:
     show(figure, f"{text} Bands are μ ± 1.96σ/√seeds, and the faint lines are the seeds.")
 
 
+def every_update(rows: pd.DataFrame) -> pd.DataFrame:
+    """The meta-test's rows, and those of later updates at the checkpoints that have them."""
+    cell = ["setup", "seed", "checkpoint", "updates"]
+    first, longer = (meta_test(rows, updates).set_index(cell) for updates in (1, 5))
+    return pd.concat([first, longer[~longer.index.isin(first.index)]]).reset_index()
+
+
 def show_maps(rows: pd.DataFrame) -> None:
     """The confidence that DRS is better, at each checkpoint and number of test updates."""
-    rows = meta_test(rows, updates=5)
+    rows = every_update(rows)
     leads = {
         f"{name}\n{pair.upper()} pair": own
         for pair, methods in PAIRS.items()
@@ -110,7 +117,7 @@ def show_maps(rows: pd.DataFrame) -> None:
         show(
             confidence_maps(leads, title),
             "Welch's confidence, from the seeds' sample variance. Red favours DRS and blue MAML; "
-            "the black line marks even odds.",
+            "the black line marks even odds. Blank cells were not scored.",
         )
 
 

@@ -85,4 +85,4 @@ def show_what_varies(rows: pd.DataFrame, varies: Mapping[str, str]) -> str:
             "Runs that are shorter than the paper's show only the start of training, and cannot "
             "test its suggestion."
         )
-    return " ".join(sentences)
+    return "\n\n".join(sentences)
