@@ -82,11 +82,12 @@ def test_a_fresh_adam_step_differs_from_a_plain_one_after_the_same_start(train):
     assert plain[[0, 1]].equals(scores(run, updates=1))
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "carried-adam"])
+# A fresh Adam takes M tasks at once. The carried one must take them one by one, whatever M is.
+@pytest.mark.parametrize(("optimizer", "M"), [("adam", 1), ("carried-adam", 3)])
 def test_adams_test_time_steps_are_torchs_with_one_optimiser_for_each_task_or_for_all(
-    train, monkeypatch, optimizer
+    train, monkeypatch, optimizer, M
 ):
-    run, steps, step = train("PointNavigation", "promp", preset="smoke", M=1), [], rl.adam_step
+    run, steps, step = train("PointNavigation", "promp", preset="smoke", M=M), [], rl.adam_step
 
     def recorded(params, slopes, *rest):
         steps.append((params, slopes, step(params, slopes, *rest)))
