@@ -10,8 +10,10 @@ from filelock import FileLock
 from hypothesis import settings
 
 from nbsrc.report.catalog import catalog
+from nbsrc.report.execute import anchor_data_folder
 from tests.exercises import copy_with_solutions
 
+anchor_data_folder()  # Tests change folder.
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

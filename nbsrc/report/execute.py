@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import tempfile
+import threading
 import time
 from datetime import datetime
 from pathlib import Path
@@ -31,6 +32,7 @@ from nbsrc.report.page import INJECTED, Page, tags
 
 FOLDERS = ("out", "results")  # The parameters that name a folder.
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
+KERNEL_STARTS = 3
 # Altair imports jsonschema, which imports this optional parser of web addresses if it can. Its
 # grammar takes two seconds to build in every kernel, and no chart needs it.
 SKIP_SLOW_IMPORT = "__import__('sys').modules['rfc3987_syntax'] = None"
@@ -77,14 +79,7 @@ def execute(notebook: Notebook, parameters: dict[str, Any], out: Path, *, bar: b
         given = _given(notebook.parameters, parameters, out)
         check_pair(notebook)
         executed = _prepared(notebook, given)
-        NBClientEngine.execute_notebook(
-            executed,
-            KERNEL["name"],
-            progress_bar=bar,
-            kernel_manager_class=OwnKernel,
-            extra_arguments=[f"--IPKernelApp.code_to_run={SKIP_SLOW_IMPORT}"],
-            resources={"metadata": {"path": str(notebook.path.parent)}},
-        )
+        _run_cells(executed, notebook.path.parent, bar=bar)
         raise_for_execution_errors(executed, None)
     except PapermillExecutionError as failure:
         error = f"{failure.ename}: {failure.evalue}"
@@ -108,6 +103,30 @@ def execute(notebook: Notebook, parameters: dict[str, Any], out: Path, *, bar: b
         made=f"{datetime.now():%Y-%m-%d %H:%M}",
         executed=shareable,
     )
+
+
+def _run_cells(node: Any, folder: Path, *, bar: bool) -> None:
+    """Run a notebook's cells in place. A kernel that fails to start is replaced, a few times.
+
+    Jupyter picks free ports and lets go of them before the kernel binds them. Another program,
+    such as the next notebook's kernel, can take one in between.
+    """
+    started = threading.Event()
+    for starts_left in reversed(range(KERNEL_STARTS)):
+        try:
+            NBClientEngine.execute_notebook(
+                node,
+                KERNEL["name"],
+                progress_bar=bar,
+                kernel_manager_class=OwnKernel,
+                extra_arguments=[f"--IPKernelApp.code_to_run={SKIP_SLOW_IMPORT}"],
+                resources={"metadata": {"path": str(folder)}},
+                on_notebook_start=lambda notebook: started.set(),
+            )
+            return
+        except RuntimeError:
+            if started.is_set() or not starts_left:
+                raise
 
 
 def anchor_data_folder() -> None:

@@ -67,7 +67,6 @@ def tapes(monkeypatch):
 
 @pytest.fixture
 def train(tmp_path, tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("NBSRC_DATA", str(omniglot.data_folder("")))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     rng = np.random.default_rng(0)
     for task, label, index in np.ndindex(5, 3, 3):

@@ -24,7 +24,6 @@ real = pytest.mark.skipif(not omniglot.is_present(), reason="NBSRC_DATA does not
 @pytest.fixture(autouse=True)
 def offline(tmp_path_factory, tmp_path, monkeypatch):
     """No download, none of the project's stored results, and a temporary cache."""
-    monkeypatch.setenv("NBSRC_DATA", str(omniglot.data_folder("")))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setattr(omniglot, "_download", lambda name: pytest.fail(f"Downloading {name}"))
     monkeypatch.setattr("nbsrc.experiments.results.shipped", lambda _: tmp_path / "none")

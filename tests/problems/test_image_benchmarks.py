@@ -17,7 +17,6 @@ real = pytest.mark.skipif(not omniglot.is_present(), reason="NBSRC_DATA does not
 
 @pytest.fixture(autouse=True)
 def cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("NBSRC_DATA", str(omniglot.data_folder("")))
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
 
 

@@ -81,8 +81,7 @@ def test_table_4_runs_without_simulators_compiler_or_jupyter(study, tmp_path, tm
     grid |= {"preset": "smoke", "ways": 2, "seed": 1, "checkpoints": 2}
     grid["evaluate"] = [block | {"episodes": 1, "tasks": 2} for block in grid["evaluate"]]
     cache = tmp_path_factory.getbasetemp() / "cache"
-    data = omniglot.data_folder("")
-    done = study(str(grid), PYTHONPATH=str(hidden), XDG_CACHE_HOME=str(cache), NBSRC_DATA=str(data))
+    done = study(str(grid), PYTHONPATH=str(hidden), XDG_CACHE_HOME=str(cache))
     assert done.returncode == 0, done.stdout + done.stderr
     rows = read_table(tmp_path / "study.csv.gz")
     assert set(rows["method"]) == {"maml", "tr-maml"} and set(rows["status"]) == {"finished"}
