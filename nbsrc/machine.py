@@ -30,7 +30,7 @@ def hardware() -> str:
     capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)  # New in torch 2.11.
     name = capabilities().get("cpu_name") or platform.processor() or "An unnamed processor"
     gpu = f", with {torch.cuda.get_device_name()}" if torch.cuda.is_initialized() else ""
-    return f"{name} ({platform.machine()}), {cores()} cores{gpu}"
+    return f"{name} ({platform.machine()}), {cores()} core{'s' * (cores() > 1)}{gpu}"
 
 
 def _end_with(parent: int) -> None:

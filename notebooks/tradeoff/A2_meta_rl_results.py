@@ -186,7 +186,8 @@ if study:
 #
 # These are all the long runs that have finished. Once both methods of a pair have five seeds, their
 # runs take the short ones' place above, and the verdicts below are theirs. Until then they settle
-# nothing.
+# nothing. A run that diverges is named here, and its pair stays undecided: another seed in its
+# place would flatter its method.
 
 # %%
 if full:

@@ -30,11 +30,13 @@ def broken_gpu(monkeypatch):
     return attempts
 
 
-def test_results_name_the_gpu_only_once_it_has_been_used(broken_gpu, monkeypatch):
+@pytest.mark.parametrize(("cores", "words"), [(1, "1 core"), (8, "8 cores")])
+def test_results_name_the_gpu_only_once_it_has_been_used(broken_gpu, monkeypatch, cores, words):
+    monkeypatch.setattr("nbsrc.machine.cores", lambda: cores)
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda: "Some GPU")
-    assert hardware().endswith(" cores")
+    assert hardware().endswith(words)
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
-    assert hardware().endswith(" cores, with Some GPU")
+    assert hardware().endswith(f"{words}, with Some GPU")
 
 
 @pytest.mark.parametrize("device", ["cpu", "auto"])
